@@ -1,0 +1,146 @@
+//! What the pool needs to know about a kind of connection.
+
+use std::fmt;
+use std::time::Duration;
+
+/// Opens, checks and closes the connections of a [`Pool`](crate::Pool).
+///
+/// Every method but [`on_release`](Self::on_release) runs on a worker thread, under no lock, and
+/// may block. A call should end within its `timeout`, which can be as large as [`Duration::MAX`].
+/// The pool abandons one that does not, and survives one that panics.
+pub trait Manager: Send + Sync + 'static {
+    /// What the pool lends.
+    type Connection: Send + 'static;
+    /// Why a call failed. It reaches callers and the log, so it must hold no secret.
+    type Error: std::error::Error + Send + Sync + 'static;
+
+    /// Opens a connection.
+    ///
+    /// # Errors
+    ///
+    /// [`classify`](Self::classify) decides what the pool does about an error.
+    fn connect(&self, timeout: Duration) -> Result<Self::Connection, Self::Error>;
+
+    /// Pings an idle connection.
+    ///
+    /// # Errors
+    ///
+    /// After an error the pool closes this connection and checks all others.
+    fn check(&self, conn: &mut Self::Connection, timeout: Duration) -> Result<(), Self::Error>;
+
+    /// Clears what a borrower left behind, and proves the connection alive. The default is
+    /// [`check`](Self::check).
+    ///
+    /// # Errors
+    ///
+    /// After an error the pool closes this connection and checks all others.
+    fn reset(&self, conn: &mut Self::Connection, timeout: Duration) -> Result<(), Self::Error> {
+        self.check(conn, timeout)
+    }
+
+    /// Closes a connection, healthy or not. The default drops it.
+    fn close(&self, conn: Self::Connection, timeout: Duration) {
+        let _ = timeout;
+        drop(conn);
+    }
+
+    /// Says what kind of failure an error from [`connect`](Self::connect) is. The default is
+    /// [`Failure::Transient`].
+    fn classify(&self, error: &Self::Error) -> Failure {
+        let _ = error;
+        Failure::Transient
+    }
+
+    /// Says where a returned connection goes. The default is [`Release::Reset`].
+    ///
+    /// This runs on the releasing thread, and must not block.
+    fn on_release(&self, conn: &mut Self::Connection) -> Release {
+        let _ = conn;
+        Release::Reset
+    }
+}
+
+/// Where a returned connection goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Release {
+    /// To a worker, for [`Manager::reset`].
+    Reset,
+    /// Straight to the idle queue. This does not count as verifying it.
+    Reuse,
+    /// It is dead: the pool closes it and checks all others.
+    Broken,
+}
+
+/// What a failed connect says about the next one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Failure {
+    /// It may work in a moment, as after a refused or dropped connection.
+    Transient,
+    /// It will fail until someone acts, as after a wrong password.
+    Permanent,
+    /// The server is at its connection limit.
+    ServerFull,
+}
+
+/// A [`Manager`] made of two closures: one connects, and one pings.
+///
+/// The ping runs on a worker after each release, and before a connection that has been idle for
+/// long is lent.
+///
+/// ```
+/// use ebbpool::{FnManager, Pool};
+/// use std::net::{TcpListener, TcpStream};
+///
+/// let server = TcpListener::bind("127.0.0.1:0")?;
+/// let address = server.local_addr()?;
+/// let manager = FnManager::new(
+///     move |timeout| TcpStream::connect_timeout(&address, timeout),
+///     |stream, _timeout| stream.peer_addr().map(drop),
+/// );
+/// let pool = Pool::builder(manager).build()?;
+/// assert_eq!(pool.get()?.peer_addr()?, address);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct FnManager<C, E> {
+    connect: Box<Connect<C, E>>,
+    check: Box<Check<C, E>>,
+}
+
+type Connect<C, E> = dyn Fn(Duration) -> Result<C, E> + Send + Sync;
+type Check<C, E> = dyn Fn(&mut C, Duration) -> Result<(), E> + Send + Sync;
+
+impl<C, E> FnManager<C, E> {
+    /// Takes [`Manager::connect`] and [`Manager::check`] as closures.
+    pub fn new(
+        connect: impl Fn(Duration) -> Result<C, E> + Send + Sync + 'static,
+        check: impl Fn(&mut C, Duration) -> Result<(), E> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            connect: Box::new(connect),
+            check: Box::new(check),
+        }
+    }
+}
+
+impl<C, E> Manager for FnManager<C, E>
+where
+    C: Send + 'static,
+    E: std::error::Error + Send + Sync + 'static,
+{
+    type Connection = C;
+    type Error = E;
+
+    fn connect(&self, timeout: Duration) -> Result<C, E> {
+        (self.connect)(timeout)
+    }
+
+    fn check(&self, conn: &mut C, timeout: Duration) -> Result<(), E> {
+        (self.check)(conn, timeout)
+    }
+}
+
+impl<C, E> fmt::Debug for FnManager<C, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FnManager").finish_non_exhaustive()
+    }
+}
