@@ -2,9 +2,19 @@
 //! clock.
 
 mod backoff;
+mod decision;
+mod load;
 mod queue;
+mod signals;
+mod sizer;
 mod time;
+mod tuning;
 
 pub(crate) use backoff::Backoff;
+pub use decision::Decision;
+pub(crate) use load::Load;
 pub use queue::Discipline;
+pub(crate) use sizer::Sizer;
 pub(crate) use time::Time;
+pub(crate) use tuning::Sizing;
+pub use tuning::Tuning;

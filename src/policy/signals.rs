@@ -1,0 +1,124 @@
+//! The measurements that the sizer keeps, each in constant space.
+
+use std::time::Duration;
+
+use super::Time;
+
+/// How often pressure is sampled while anyone waits.
+pub(super) const PRESSURE_TICK: Duration = Duration::from_millis(20);
+
+/// The average of recent waits, on a logarithmic scale from 0 (none) to 1 (the target or more).
+#[derive(Debug)]
+pub(super) struct Pressure {
+    pub(super) value: f64,
+    alpha: f64,
+    scale: f64,
+    sampled: Time,
+}
+
+impl Pressure {
+    pub(super) fn new(alpha: f64, target_wait: Duration, now: Time) -> Self {
+        Self {
+            value: 0.0,
+            alpha,
+            scale: log_millis(target_wait).max(f64::MIN_POSITIVE),
+            sampled: now,
+        }
+    }
+
+    /// Counts the time before the oldest waiter came as samples of zero. Checkouts that do not
+    /// wait are not reported, so nothing else would bring the average down.
+    pub(super) fn decay(&mut self, now: Time, oldest_wait: Duration) {
+        let calm = (now - self.sampled).saturating_sub(oldest_wait);
+        if !calm.is_zero() {
+            self.value *= (1.0 - self.alpha).powf(calm.div_duration_f64(PRESSURE_TICK));
+            self.sampled = self.sampled + calm;
+        }
+    }
+
+    pub(super) fn sample(&mut self, now: Time, oldest_wait: Duration) {
+        self.decay(now, oldest_wait);
+        let sample = (log_millis(oldest_wait) / self.scale).min(1.0);
+        self.value += self.alpha * (sample - self.value);
+        self.sampled = now;
+    }
+}
+
+fn log_millis(wait: Duration) -> f64 {
+    (wait.as_secs_f64() * 1e3).ln_1p()
+}
+
+/// The average share of connections that are idle. Samples weigh by the time that they cover, so
+/// that the request rate does not change how long it remembers.
+#[derive(Debug)]
+pub(super) struct Idleness {
+    pub(super) value: f64,
+    weight_per_second: f64,
+    sampled: Time,
+}
+
+impl Idleness {
+    /// A sample that covers one `tick` weighs `alpha`.
+    pub(super) fn new(alpha: f64, tick: Duration, now: Time) -> Self {
+        Self {
+            value: 0.0,
+            weight_per_second: alpha / tick.as_secs_f64(),
+            sampled: now,
+        }
+    }
+
+    pub(super) fn sample(&mut self, now: Time, idle: usize, size: usize) {
+        let weight = (self.weight_per_second * (now - self.sampled).as_secs_f64()).min(1.0);
+        self.value += weight * (idle as f64 / size.max(1) as f64 - self.value);
+        self.sampled = now;
+    }
+}
+
+/// The highest count seen in the last one to two spans.
+#[derive(Debug)]
+pub(super) struct Peak {
+    span: Duration,
+    since: Time,
+    current: usize,
+    previous: usize,
+}
+
+impl Peak {
+    pub(super) fn new(span: Duration, now: Time) -> Self {
+        Self {
+            span,
+            since: now,
+            current: 0,
+            previous: 0,
+        }
+    }
+
+    pub(super) fn sample(&mut self, now: Time, count: usize) {
+        let end = self.since + self.span;
+        if now >= end + self.span {
+            *self = Self::new(self.span, now);
+        } else if now >= end {
+            self.previous = std::mem::take(&mut self.current);
+            self.since = end;
+        }
+        self.current = self.current.max(count);
+    }
+
+    pub(super) fn get(&self) -> usize {
+        self.current.max(self.previous)
+    }
+}
+
+/// How long something usually takes: the mean of about the last 32 times. Zero at first.
+#[derive(Debug, Default)]
+pub(super) struct Usual {
+    pub(super) seconds: f64,
+    samples: u8,
+}
+
+impl Usual {
+    pub(super) fn sample(&mut self, took: Duration) {
+        self.samples = (self.samples + 1).min(32);
+        self.seconds += (took.as_secs_f64() - self.seconds) / f64::from(self.samples);
+    }
+}

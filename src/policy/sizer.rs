@@ -1,0 +1,231 @@
+//! How many connections the pool should have.
+//!
+//! Two averages move a target between the least and the greatest size: pressure (how long callers
+//! wait) raises it, and idleness lowers it, though never below the recent peak of use. Connections
+//! open only for callers who wait.
+
+use std::time::Duration;
+
+use super::signals::{Idleness, PRESSURE_TICK, Peak, Pressure, Usual};
+use super::{Decision, Load, Sizing, Time};
+
+/// Pressure below this is not worth a tick to bring it further down.
+const NO_PRESSURE: f64 = 0.005;
+
+/// The sizing policy. Every call takes constant time, since the pool makes them under its lock.
+#[derive(Debug)]
+pub(crate) struct Sizer {
+    sizing: Sizing,
+    target: usize,
+    pressure: Pressure,
+    idleness: Idleness,
+    peak: Peak,
+    hold: Usual,
+    reset: Usual,
+    connect: Usual,
+    /// When a caller was first denied a connect, unless someone has been served since.
+    denied: Option<Time>,
+    long_held: usize,
+    last_tick: Time,
+    /// The pause between two steps of shrinking.
+    shrink_tick: Duration,
+    next_shrink: Time,
+    decisions: Vec<Decision>,
+}
+
+impl Sizer {
+    pub(crate) fn new(sizing: Sizing, now: Time) -> Self {
+        let Sizing { min, max, .. } = sizing;
+        let alpha = sizing.tuning.alpha;
+        let shrink_tick = (sizing.shrink_after / 30).max(Duration::from_millis(2));
+        let initial = sizing.tuning.initial_size.unwrap_or(min.saturating_mul(3));
+        Self {
+            sizing,
+            target: initial.clamp(min.max(1), max),
+            pressure: Pressure::new(alpha, sizing.target_wait, now),
+            idleness: Idleness::new(alpha, shrink_tick, now),
+            peak: Peak::new(sizing.shrink_after, now),
+            hold: Usual::default(),
+            reset: Usual::default(),
+            connect: Usual::default(),
+            denied: None,
+            long_held: 0,
+            last_tick: now,
+            shrink_tick,
+            next_shrink: now + shrink_tick,
+            decisions: Vec::new(),
+        }
+    }
+
+    pub(crate) fn resize(&mut self, min: usize, max: usize) {
+        (self.sizing.min, self.sizing.max) = (min, max);
+        self.target = self.target.clamp(min.max(1), max);
+    }
+
+    /// `load` is from just after the checkout, but its `oldest_wait` from just before.
+    pub(crate) fn on_checkout(&mut self, now: Time, load: &Load) {
+        self.denied = None;
+        self.peak.sample(now, load.busy());
+        self.sample_pressure(now, load);
+    }
+
+    pub(crate) fn on_return(&mut self, now: Time, held: Duration, load: &Load) {
+        self.hold.sample(held);
+        self.peak.sample(now, load.busy());
+    }
+
+    /// A release ping passed.
+    pub(crate) fn on_reset(&mut self, now: Time, took: Duration, load: &Load) {
+        self.reset.sample(took);
+        self.idleness.sample(now, load.idle, load.size());
+    }
+
+    pub(crate) fn on_connect(&mut self, took: Duration) {
+        self.connect.sample(took);
+    }
+
+    /// `long_held` counts the connections lent for longer than [`Self::long_hold`]. Extra ticks do
+    /// no harm.
+    pub(crate) fn on_tick(&mut self, now: Time, load: &Load, long_held: usize) {
+        self.long_held = long_held;
+        self.peak.sample(now, load.busy());
+        self.idleness.sample(now, load.idle, load.size());
+        if load.waiting == 0 {
+            self.pressure.decay(now, Duration::ZERO);
+        }
+        if now >= self.last_tick + PRESSURE_TICK {
+            self.last_tick = now;
+            if load.waiting > 0 {
+                self.sample_pressure(now, load);
+            }
+        }
+        if now >= self.next_shrink {
+            self.next_shrink = now + self.shrink_tick;
+            self.shrink(load);
+        }
+    }
+
+    /// How long a hold must be for the guard to leave it out of its count.
+    pub(crate) fn long_hold(&self) -> Duration {
+        let few_holds = Duration::from_secs_f64((5.0 * self.hold.seconds).min(3600.0));
+        few_holds.max(self.sizing.target_wait.min(Duration::from_secs(1)))
+    }
+
+    /// When [`Self::on_tick`] is next due: never, once the pool is quiet at its least size.
+    pub(crate) fn next_tick(&self, load: &Load) -> Time {
+        if load.waiting > 0 && (!self.is_pressed() || self.target < self.wanted(load)) {
+            self.last_tick + PRESSURE_TICK
+        } else if load.open() > self.sizing.min || self.pressure.value > NO_PRESSURE {
+            self.next_shrink
+        } else {
+            Time::NEVER
+        }
+    }
+
+    /// How many connects to start now, for `unserved` waiters who have none on its way.
+    pub(crate) fn connects(&mut self, now: Time, load: &Load, unserved: usize) -> usize {
+        if unserved == 0 {
+            return 0;
+        }
+        self.pressure.decay(now, load.oldest_wait);
+        // Callers with short timeouts leave before pressure can build.
+        let gave_up = |denied| now - denied > load.oldest_wait + Duration::from_millis(1);
+        if self.denied.take_if(|denied| gave_up(*denied)).is_some() {
+            self.grow(load.size() + 1, load);
+        }
+        // Connects that the pool no longer counts on must not stand in the way of new ones.
+        let opening = load.opening.min(load.waiting.saturating_sub(unserved));
+        // With more connections in release pings than callers waiting, the pings are the cause.
+        let limit = if self.is_pressed() || load.waiting < load.resetting {
+            self.lendable()
+        } else {
+            self.lendable().min(self.target)
+        };
+        let room = limit.saturating_sub(load.size() + opening);
+        if room == 0 && opening == 0 {
+            self.denied.get_or_insert(now);
+        }
+        let pace = match self.sizing.tuning.connects_in_flight {
+            Some(most) => most.saturating_sub(load.opening),
+            None => self.pace(load).saturating_sub(opening),
+        };
+        unserved.min(room).min(pace)
+    }
+
+    /// The most connections that may be lent at once.
+    pub(crate) fn lendable(&self) -> usize {
+        let exempt = if self.sizing.guard { self.long_held } else { 0 };
+        self.ceiling().saturating_add(exempt).min(self.sizing.max)
+    }
+
+    /// Takes the decisions made since the last call.
+    pub(crate) fn decisions(&mut self) -> impl Iterator<Item = Decision> {
+        self.decisions.drain(..)
+    }
+
+    pub(crate) fn target(&self) -> usize {
+        self.target
+    }
+
+    pub(crate) fn ceiling(&self) -> usize {
+        self.sizing.max
+    }
+
+    pub(crate) fn pressure(&self) -> f64 {
+        self.pressure.value
+    }
+
+    pub(crate) fn idleness(&self) -> f64 {
+        self.idleness.value
+    }
+
+    fn is_pressed(&self) -> bool {
+        self.pressure.value > self.sizing.tuning.pressure_threshold
+    }
+
+    /// The size that would serve everyone now.
+    fn wanted(&self, load: &Load) -> usize {
+        (load.lent + load.waiting).min(self.lendable())
+    }
+
+    /// How many connects may run at once: a few, unless the backlog is here to stay.
+    fn pace(&self, load: &Load) -> usize {
+        let turn = self.hold.seconds + self.reset.seconds;
+        let clears_in = load.waiting as f64 * turn / load.open().max(1) as f64;
+        if clears_in > self.connect.seconds / 4.0 {
+            load.waiting.max(4)
+        } else {
+            (load.open() / 2).max(4)
+        }
+    }
+
+    fn sample_pressure(&mut self, now: Time, load: &Load) {
+        self.pressure.sample(now, load.oldest_wait);
+        if self.is_pressed() {
+            self.grow(self.wanted(load).min(self.target.saturating_add(1)), load);
+        }
+    }
+
+    fn grow(&mut self, size: usize, load: &Load) {
+        if size > self.target && size <= self.lendable() {
+            self.target = size;
+            self.decisions.push(Decision::Grow {
+                size,
+                pressure: self.pressure.value,
+                waited: load.oldest_wait,
+            });
+        }
+    }
+
+    /// Closes a quarter of the connections beyond the recent peak, if enough stand idle.
+    fn shrink(&mut self, load: &Load) {
+        let keep = self.peak.get().min(self.lendable().saturating_mul(2));
+        let surplus = load.size().saturating_sub(keep.max(self.sizing.min));
+        let idleness = self.idleness.value;
+        if surplus > 0 && idleness > self.sizing.tuning.idleness_threshold {
+            let size = load.size() - surplus.div_ceil(4);
+            self.target = size.clamp(1, self.sizing.max);
+            self.decisions.push(Decision::Shrink { size, idleness });
+        }
+    }
+}
