@@ -1,0 +1,192 @@
+//! A throw-away PostgreSQL.
+
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+
+use nix::sys::signal::Signal;
+use postgres::{Client, Config, NoTls, SimpleQueryRow};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::console::Console;
+use crate::daemon::{Daemon, Launch};
+use crate::folder::Folder;
+use crate::process::{find_program, run, terminate_all};
+use crate::{Options, PASSWORD, Process, Server, USER};
+
+/// The database that [`USER`] owns.
+pub const DATABASE: &str = "app";
+
+/// `initdb` takes most of a second, and a copy of its result far less.
+static TEMPLATE: LazyLock<Folder> = LazyLock::new(|| {
+    let folder = Folder::new();
+    run(folder
+        .command(find_program("initdb", "postgresql"))
+        .args(["-D", "data", "-U", "postgres", "-A", "trust"])
+        .args(["-E", "UTF8", "--no-locale", "--no-sync"]));
+    folder
+});
+
+/// A PostgreSQL server on which [`USER`] logs in with SCRAM. It allows 200 connections.
+#[derive(Debug)]
+pub struct Postgres {
+    console: Console,
+    daemon: Daemon,
+    tls: bool,
+}
+
+impl Postgres {
+    /// Starts one without TLS.
+    pub fn new() -> Self {
+        Self::with(Options::new())
+    }
+
+    /// Starts one. Settings go to `postgresql.conf`, and need no quotes.
+    pub fn with(options: Options) -> Self {
+        let daemon = Daemon::new(Launch {
+            program: find_program("initdb", "postgresql").with_file_name("postgres"),
+            arguments: &["-D", "data"],
+            kill_with: Signal::SIGQUIT,
+        });
+        let (folder, port, tls) = (&daemon.folder, daemon.address().port(), options.tls);
+        let template = TEMPLATE.path().join("data");
+        run(folder.command("cp").arg("-a").arg(template).arg("data"));
+
+        let path = folder.path().display();
+        let extra = options.lines(|name, value| format!("{name} = {}", literal(value)));
+        let settings = format!(
+            "listen_addresses = '127.0.0.1'
+             port = {port}
+             unix_socket_directories = '{path}'
+             max_connections = 200
+             shared_buffers = 32MB
+             dynamic_shared_memory_type = mmap
+             fsync = off
+             ssl = {tls}
+             ssl_cert_file = '{path}/cert.pem'
+             ssl_key_file = '{path}/key.pem'
+             {extra}"
+        );
+        folder.write("data/postgresql.conf", &settings);
+        let host = if tls { "hostssl" } else { "host" };
+        let access = format!("local all all trust\n{host} all all 127.0.0.1/32 scram-sha-256\n");
+        folder.write("data/pg_hba.conf", &access);
+
+        let mut console = Console::new(&daemon, "postgres", "postgres");
+        daemon.start(|| console.open());
+        console.run(&format!("CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'"));
+        console.run(&format!(
+            "ALTER DATABASE template1 RENAME TO {DATABASE};
+             ALTER DATABASE {DATABASE} IS_TEMPLATE false;
+             ALTER DATABASE {DATABASE} OWNER TO {USER}"
+        ));
+        console.config.dbname(DATABASE);
+        assert!(console.open());
+        Self {
+            console,
+            daemon,
+            tls,
+        }
+    }
+
+    /// The URL with which [`USER`] logs in, with [`PASSWORD`].
+    pub fn url(&self) -> String {
+        self.url_via(self.address())
+    }
+
+    /// The same through a [`Proxy`](crate::Proxy).
+    pub fn url_via(&self, address: SocketAddr) -> String {
+        url(address, self.tls)
+    }
+
+    /// [`url`](Self::url), parsed.
+    pub fn config(&self) -> Config {
+        self.config_via(self.address())
+    }
+
+    /// The same through a [`Proxy`](crate::Proxy).
+    pub fn config_via(&self, address: SocketAddr) -> Config {
+        self.url_via(address).parse().unwrap()
+    }
+
+    /// A connector that trusts this server. It also serves for one without TLS.
+    pub fn tls(&self) -> MakeRustlsConnect {
+        self.certificates().postgres_tls()
+    }
+
+    /// A new connection as [`USER`].
+    pub fn connect(&self) -> Client {
+        self.config().connect(self.tls()).unwrap()
+    }
+
+    /// A new connection to [`DATABASE`] as the superuser. It counts as no session.
+    pub fn admin(&self) -> Client {
+        self.console.config.connect(NoTls).unwrap()
+    }
+
+    /// Runs statements in [`DATABASE`] as the superuser, and returns the first column as text.
+    pub fn sql(&self, statements: &str) -> Vec<String> {
+        let rows = self.console.run(statements);
+        let first = |row: &SimpleQueryRow| row.get(0).unwrap_or("NULL").to_owned();
+        rows.iter().map(first).collect()
+    }
+
+    /// Ends the server with no goodbye to its clients. [`Server::start`] recovers it.
+    pub fn crash(&self) {
+        self.console.close();
+        self.daemon.kill();
+    }
+}
+
+impl Default for Postgres {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Server for Postgres {
+    fn daemon(&self) -> &Daemon {
+        &self.daemon
+    }
+
+    fn start(&self) {
+        self.daemon.start(|| self.console.open());
+    }
+
+    fn stop(&self) {
+        self.console.close();
+        self.daemon.stop(Signal::SIGINT);
+    }
+
+    fn sessions(&self) -> Vec<String> {
+        // A backend is listed from before its login is accepted, but with no state.
+        let sql = "SELECT pid FROM pg_stat_activity WHERE client_port > 0 AND state IS NOT NULL";
+        self.console.list(sql, |row| Some(row.get(0)?.to_owned()))
+    }
+
+    fn backends(&self) -> Vec<Process> {
+        let process = |id: &String| Process::new(id.parse().unwrap());
+        self.sessions().iter().map(process).collect()
+    }
+
+    fn kill_connections(&self) {
+        terminate_all(&self.backends());
+    }
+
+    fn set_password(&self, password: &str) {
+        self.sql(&format!("ALTER ROLE {USER} PASSWORD {}", literal(password)));
+    }
+
+    fn limit_connections(&self, limit: Option<usize>) {
+        let limit = limit.map_or("-1".into(), |limit| limit.to_string());
+        self.sql(&format!("ALTER ROLE {USER} CONNECTION LIMIT {limit}"));
+    }
+}
+
+pub(crate) fn url(address: SocketAddr, tls: bool) -> String {
+    let mode = if tls { "require" } else { "disable" };
+    format!("postgres://{USER}:{PASSWORD}@{address}/{DATABASE}?sslmode={mode}")
+}
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
