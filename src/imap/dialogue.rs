@@ -1,0 +1,140 @@
+//! Follows the commands and replies of one session. It does no I/O.
+//!
+//! The `imap` crate keeps no record of a session's state, and a borrower may ignore its errors.
+//! After a parse error or a wrong tag the rest of a reply is still unread, and after a failed
+//! `APPEND` the server may take the next command for mail. Only the traffic can tell.
+
+/// How much of a line is kept: enough for a tag, or for the reason of a refusal.
+const KEPT_LINE_LENGTH: usize = 512;
+
+/// Commands whose effect lasts until the session ends.
+const LASTING: [&str; 7] = [
+    "COMPARATOR",
+    "COMPRESS",
+    "ENABLE",
+    "LANGUAGE",
+    "LOGOUT",
+    "NOTIFY",
+    "UNAUTHENTICATE",
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Turn {
+    /// Every command has had its whole reply.
+    #[default]
+    Settled,
+    /// The client is writing.
+    Sending,
+    /// The server owes a reply.
+    Waiting,
+    /// The server has asked for the rest of the command.
+    Invited,
+}
+
+/// What commands have left behind on the server.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traces {
+    /// A mailbox may be selected.
+    pub(super) selected: bool,
+    /// A command that cannot be undone.
+    pub(super) lasting: Option<&'static str>,
+}
+
+#[derive(Default)]
+pub(super) struct Dialogue {
+    turn: Turn,
+    /// The newest command's tag.
+    tag: Vec<u8>,
+    /// Whether the newest command is `IDLE`, and `DONE` has not been sent.
+    idle: bool,
+    /// The start of the newest line from the server.
+    line: Vec<u8>,
+    mid_line: bool,
+    traces: Traces,
+}
+
+impl Dialogue {
+    /// Notes bytes that the client is about to write.
+    pub(super) fn on_write(&mut self, bytes: &[u8]) {
+        self.idle = false;
+        if self.turn == Turn::Settled {
+            let mut words = words(bytes);
+            words.next().unwrap_or_default().clone_into(&mut self.tag);
+            self.on_command(words.next().unwrap_or_default());
+        }
+        self.turn = Turn::Sending;
+    }
+
+    fn on_command(&mut self, verb: &[u8]) {
+        let is = |name: &str| verb.eq_ignore_ascii_case(name.as_bytes());
+        self.idle = is("IDLE");
+        self.traces.selected |= is("SELECT") || is("EXAMINE");
+        self.traces.lasting = (self.traces.lasting).or(LASTING.into_iter().find(|name| is(name)));
+    }
+
+    /// The client flushes once for each command or continuation, at its end.
+    pub(super) fn on_flush(&mut self) {
+        if self.turn == Turn::Sending {
+            self.turn = Turn::Waiting;
+        }
+    }
+
+    /// Notes that the client has read a line, or a piece of one.
+    ///
+    /// A line of a message can pass for a reply. That only hides a fault from this record, and
+    /// the reset's own tag then shows it.
+    pub(super) fn on_read(&mut self, piece: &[u8]) {
+        if !self.mid_line {
+            self.line.clear();
+        }
+        let room = KEPT_LINE_LENGTH - self.line.len();
+        self.line.extend(piece.iter().take(room));
+        self.mid_line = !piece.ends_with(b"\n");
+        if self.mid_line || self.turn == Turn::Settled {
+            return;
+        }
+        if self.line.starts_with(b"+") {
+            self.turn = Turn::Invited;
+        } else if self.line.starts_with(&self.tag) && words(&self.line).next() == Some(&self.tag) {
+            self.turn = Turn::Settled;
+        }
+    }
+
+    /// Whether every command has had its whole reply.
+    pub(super) fn is_settled(&self) -> bool {
+        self.turn == Turn::Settled
+    }
+
+    /// Whether it is the server's turn.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.turn == Turn::Waiting
+    }
+
+    /// Whether the server owes nothing during an `IDLE`, so that its silence is no fault.
+    pub(super) fn is_idling(&self) -> bool {
+        self.idle && self.turn == Turn::Invited && !self.mid_line
+    }
+
+    pub(super) fn last_line(&self) -> &[u8] {
+        &self.line
+    }
+
+    pub(super) fn take_traces(&mut self) -> Traces {
+        std::mem::take(&mut self.traces)
+    }
+}
+
+fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
+}
+
+/// Whether a line starts with this tag and status, such as `*` and `OK`.
+pub(super) fn has_status(line: &[u8], tag: &str, status: &str) -> bool {
+    let mut words = words(line);
+    [tag, status].iter().all(|expected| {
+        words
+            .next()
+            .is_some_and(|word| word.eq_ignore_ascii_case(expected.as_bytes()))
+    })
+}

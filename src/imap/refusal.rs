@@ -1,0 +1,81 @@
+//! What a server's "no" means for the next attempt.
+
+use super::Phase;
+use crate::Failure;
+
+/// Signs in a reply, in lower case. The first that matches decides.
+///
+/// The bracketed ones are the response codes of RFC 5530. Wording comes before `[unavailable]`,
+/// which older Dovecot gives for its connection limit; Gmail gives only `[ALERT]`.
+const SIGNS: &[(&str, Failure)] = &[
+    ("[limit]", Failure::ServerFull),
+    ("maximum number of connections", Failure::ServerFull),
+    ("too many simultaneous connections", Failure::ServerFull),
+    ("too many connections", Failure::ServerFull),
+    ("[authenticationfailed]", Failure::Permanent),
+    ("[authorizationfailed]", Failure::Permanent),
+    ("[contactadmin]", Failure::Permanent),
+    ("[expired]", Failure::Permanent),
+    ("[privacyrequired]", Failure::Permanent),
+    ("[inuse]", Failure::Transient),
+    ("[serverbug]", Failure::Transient),
+    ("[unavailable]", Failure::Transient),
+    ("* bye", Failure::Transient),
+];
+
+/// A reply that shares this many bytes in a row with a secret is taken to echo it.
+const ECHO_LENGTH: usize = 6;
+
+/// The line with which a server turned a session down.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{phase} failed: the IMAP server said: {reply}")]
+pub struct Refusal {
+    phase: Phase,
+    reply: String,
+    failure: Failure,
+}
+
+impl Refusal {
+    pub(super) fn new(phase: Phase, line: &[u8], secrets: &[String]) -> Self {
+        let text = String::from_utf8_lossy(line);
+        let lower = text.to_ascii_lowercase();
+        let sign = SIGNS.iter().find(|(sign, _)| lower.contains(sign));
+        let reply = if secrets.iter().any(|secret| echoes(line, secret)) {
+            let sign = sign.map_or(String::new(), |(sign, _)| sign.to_uppercase() + " ");
+            sign + "(text withheld, as it may repeat a secret)"
+        } else {
+            text.trim_end().replace(char::is_control, "\u{fffd}")
+        };
+        // Quick retries of a login refused for an unknown reason could lock the account.
+        let failure = sign.map_or(Failure::Permanent, |&(_, failure)| failure);
+        Self {
+            phase,
+            reply,
+            failure,
+        }
+    }
+
+    /// The step that the server refused.
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// The server's line. If that repeats part of the password or token, only its response code.
+    pub fn reply(&self) -> &str {
+        &self.reply
+    }
+
+    /// What the reply says about the next attempt.
+    pub fn failure(&self) -> Failure {
+        self.failure
+    }
+}
+
+/// Looks for any part of the secret, since a server may cut short what it repeats.
+fn echoes(line: &[u8], secret: &str) -> bool {
+    let length = secret.len().clamp(1, ECHO_LENGTH);
+    secret.as_bytes().windows(length).any(|part| {
+        line.windows(length)
+            .any(|seen| seen.eq_ignore_ascii_case(part))
+    })
+}
