@@ -35,9 +35,11 @@ impl Backoff {
         }
     }
 
-    pub(crate) fn on_success(&mut self) {
+    /// Counts the success of an attempt that began at `started`.
+    pub(crate) fn on_success(&mut self, started: Time) {
         self.has_connected = true;
-        self.streak = None;
+        // One that raced a refused attempt took the server's last place: it is still full.
+        self.streak = (self.streak).filter(|s| s.kind == Failure::ServerFull && started < s.last);
     }
 
     /// Counts the failure of an attempt that began at `started`.

@@ -1,0 +1,195 @@
+//! Under the lock: admitting callers, serving them, and taking connections back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::checkout::{Admission, Answer, Return};
+use super::entry::{Caller, Entry, Hold};
+use super::idle::Gate;
+use super::slots::Phase;
+use super::turn::{OVERTAKE, Turn};
+use super::waiters::{Mailbox, Ticket, Waiter};
+use crate::error::Error;
+use crate::insight::CloseReason;
+use crate::manager::{Manager, Release};
+use crate::policy::{Load, Time};
+use crate::sync;
+
+/// Callers.
+impl<M: Manager> Turn<'_, M> {
+    pub(super) fn admit(&mut self, caller: Caller, max_waiters: usize) -> Admission<M> {
+        if self.state.closed {
+            return Admission::Answered(Err(Error::Closed));
+        }
+        self.serve();
+        if self.state.waiters.is_empty() {
+            // Shutting the gate sends other threads to the lock, so look once without.
+            let found = self.claim().or_else(|| {
+                self.engine.idle.set_gate(Gate::Shut);
+                self.claim()
+            });
+            if let Some(entry) = found {
+                return Admission::Answered(Ok(self.lend(entry, caller, self.now)));
+            }
+        }
+        if self.state.waiters.len() >= self.room().saturating_add(max_waiters) {
+            self.state.meter.counts.refusals += 1;
+            let report = self.turn_away(Duration::ZERO);
+            return Admission::Answered(Err(Error::QueueFull(report)));
+        }
+        let mailbox = Mailbox::new();
+        let ticket = self.state.waiters.join(Waiter {
+            arrived: self.now,
+            caller,
+            mailbox: Arc::clone(&mailbox),
+        });
+        Admission::Queued(ticket, mailbox)
+    }
+
+    /// Lends to waiters until either they or the connections run out.
+    pub(super) fn serve(&mut self) {
+        while self.state.waiters.shed_at() <= self.now {
+            let waiter = self.state.waiters.take_oldest().expect("one is due");
+            self.state.meter.counts.shed += 1;
+            let report = self.turn_away(self.now - waiter.arrived);
+            self.answer(&waiter, Err(Error::Shed(report)));
+        }
+        while !self.state.waiters.is_empty() {
+            let Some(entry) = self.claim() else { break };
+            self.hand_over(entry);
+        }
+    }
+
+    pub(super) fn on_timeout(&mut self, ticket: Ticket) {
+        self.serve();
+        if let Some(waiter) = self.state.waiters.leave(ticket) {
+            self.state.meter.counts.timeouts += 1;
+            let report = self.turn_away(self.now - waiter.arrived);
+            waiter.mailbox.post(Err(Error::Timeout(report)));
+        }
+    }
+
+    pub(super) fn on_cancel(&mut self, ticket: Ticket) {
+        if let Some(waiter) = self.state.waiters.leave(ticket) {
+            self.state.meter.counts.cancellations += 1;
+            waiter.mailbox.post(Err(Error::Cancelled));
+        }
+    }
+
+    /// An answer is posted in the turn that takes its waiter off the queue.
+    pub(super) fn answer(&mut self, waiter: &Waiter<Answer<M>>, answer: Answer<M>) {
+        waiter.mailbox.post(answer);
+        self.after.bells.push(Arc::clone(&waiter.mailbox.bell));
+    }
+
+    /// Takes a proven connection: one that circulates, or else the freshest in the reserve.
+    fn claim(&mut self) -> Option<Box<Entry<M>>> {
+        while let Some(entry) = self.engine.idle.take() {
+            if self.now >= entry.proof.good_until {
+                self.shelve(entry);
+            } else if let Some(entry) = self.vet(entry) {
+                return Some(entry);
+            }
+        }
+        let fresh = self.now < self.state.reserve.back()?.proof.good_until;
+        (fresh && self.headroom() > 0).then(|| self.state.reserve.pop_back())?
+    }
+
+    /// How many more connections the congestion guard lets circulate.
+    pub(super) fn headroom(&self) -> usize {
+        let state = &*self.state;
+        (state.sizer.lendable()).saturating_sub(state.slots[Phase::Circulating])
+    }
+
+    pub(super) fn hand_over(&mut self, entry: Box<Entry<M>>) {
+        let waiter = self.state.waiters.next(self.now).expect("someone waits");
+        let entry = self.lend(entry, waiter.caller, waiter.arrived);
+        self.answer(&waiter, Ok(entry));
+    }
+
+    fn lend(&mut self, mut entry: Box<Entry<M>>, caller: Caller, arrived: Time) -> Box<Entry<M>> {
+        self.circulate(&mut entry);
+        entry.begin_loan(caller, sync::rough_now(), Some(self.now));
+        let (waited, load) = (self.now - arrived, self.load());
+        let oldest_wait = waited.max(load.oldest_wait);
+        let load = Load {
+            oldest_wait,
+            ..load
+        };
+        self.state.sizer.on_checkout(self.now, &load);
+        self.state.meter.on_wait(waited);
+        entry
+    }
+}
+
+/// Returns.
+impl<M: Manager> Turn<'_, M> {
+    pub(super) fn take_back(&mut self, mut entry: Box<Entry<M>>, how: Return, hold: Hold) {
+        self.note_return(&mut entry, hold);
+        match how {
+            Return::Close(reason) => self.retire(entry, reason),
+            Return::Released(Release::Broken) => {
+                self.retire(entry, CloseReason::Broken);
+                self.suspect_all();
+            }
+            Return::Released(Release::Reset) => match self.reason_to_close(&entry) {
+                Some(reason) => self.retire(entry, reason),
+                None => self.start_ping(entry, Phase::Resetting),
+            },
+            Return::Released(Release::Reuse) => self.reuse(entry),
+        }
+    }
+
+    fn reuse(&mut self, entry: Box<Entry<M>>) {
+        let state = &*self.state;
+        let over_ceiling = state.slots[Phase::Circulating] > state.sizer.lendable();
+        if over_ceiling || self.now >= entry.proof.good_until {
+            return self.shelve(entry);
+        }
+        let Some(mut entry) = self.vet(entry) else {
+            return;
+        };
+        self.circulate(&mut entry);
+        match self.state.waiters.oldest() {
+            Some(oldest) if self.now >= oldest.arrived + OVERTAKE => return self.hand_over(entry),
+            Some(oldest) => {
+                self.yielding = true;
+                if oldest.mailbox.nudge() {
+                    self.after.bells.push(Arc::clone(&oldest.mailbox.bell));
+                }
+            }
+            None => {}
+        }
+        if let Err(overflow) = self.engine.idle.put(entry) {
+            self.shelve(overflow);
+        }
+    }
+
+    /// Follows a lock-free return that found no room in the idle queue, or the gate just shut.
+    pub(super) fn on_late_return(&mut self, overflow: Option<Box<Entry<M>>>) {
+        if let Some(entry) = overflow {
+            self.shelve(entry);
+        }
+        if self.state.next_sweep == Time::NEVER {
+            self.recall();
+        }
+    }
+
+    pub(super) fn detach(&mut self, mut entry: Box<Entry<M>>, hold: Hold) -> M::Connection {
+        self.note_return(&mut entry, hold);
+        self.state.slots.free(entry.phase);
+        self.forget(*entry, CloseReason::Detached)
+    }
+
+    fn note_return(&mut self, entry: &mut Entry<M>, hold: Hold) {
+        let mut load = self.load();
+        load.lent -= 1;
+        self.state.sizer.on_return(self.now, hold.length(), &load);
+        self.state.meter.on_holds(&mut entry.holds);
+        if hold.is_long(&self.engine.config) {
+            let holder = entry.seat.holder_for(hold.length());
+            self.report_long_hold(&entry.seat, holder);
+            self.emit(move |observer, pool| observer.on_long_hold_end(pool, &holder));
+        }
+    }
+}

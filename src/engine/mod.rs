@@ -1,0 +1,67 @@
+//! The concurrent core.
+//!
+//! A checkout or a return that nobody else cares about uses only the idle queue (`idle`,
+//! `checkout`). All else happens in a *turn* under the pool's one lock: an event changes the state,
+//! the pool settles, and what must be done about it is done after unlocking (`turn`).
+//!
+//! Waiters are served in order, by direct hand-off. The exception is a `Release::Reuse` while the
+//! oldest has waited under 1 ms: then that waiter is woken to compete with newcomers.
+
+mod calls;
+mod checkout;
+mod entry;
+mod idle;
+mod lending;
+mod lifecycle;
+mod placement;
+mod reports;
+mod slots;
+mod supply;
+mod turn;
+mod upkeep;
+mod waiters;
+
+use std::sync::Arc;
+
+pub(crate) use checkout::{Request, Return};
+pub(crate) use entry::Entry;
+use idle::IdleQueue;
+use turn::State;
+
+use crate::config::Config;
+use crate::insight::Audience;
+use crate::manager::Manager;
+use crate::runtime;
+use crate::sync::{AtomicU64, Condvar, Mutex};
+
+pub(crate) struct Engine<M: Manager> {
+    pub(crate) manager: M,
+    pub(crate) config: Config,
+    audience: Audience,
+    idle: IdleQueue<Entry<M>>,
+    /// Advances, under the lock, when all proof that connections are good becomes void.
+    epoch: AtomicU64,
+    state: Mutex<State<M>>,
+    /// Notified after each turn while the pool is warming up or closing.
+    slots_changed: Condvar,
+}
+
+impl<M: Manager> Engine<M> {
+    pub(crate) fn new(manager: M, config: Config, audience: Audience) -> Arc<Self> {
+        Arc::new(Self {
+            manager,
+            audience,
+            idle: IdleQueue::new(config.max_size),
+            epoch: AtomicU64::new(0),
+            state: Mutex::new(State::new(&config)),
+            slots_changed: Condvar::new(),
+            config,
+        })
+    }
+}
+
+impl<M: Manager> Drop for Engine<M> {
+    fn drop(&mut self) {
+        runtime::cancel_alarm(self);
+    }
+}

@@ -1,0 +1,98 @@
+//! An elastic set of threads for calls that may block.
+//!
+//! While jobs are queued, some worker is *free*: awake and bound to look at the queue. The last
+//! free worker to take a job finds another for the rest. So a job never waits behind a call that
+//! hangs, and a thread is added only when every other is inside a call.
+
+use std::collections::VecDeque;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::sync::{self, Condvar, Mutex, MutexGuard};
+
+/// A call that may block. It returns its bookkeeping, which must not: the worker counts as free
+/// during it, so work that follows from a call needs no second thread.
+pub(crate) type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
+
+pub(crate) struct Workers {
+    roster: Mutex<Roster>,
+    linger: Duration,
+}
+
+#[derive(Default)]
+struct Roster {
+    jobs: VecDeque<Job>,
+    free: usize,
+    /// The last to park is the first to wake: its cache is warm, and the others get to retire.
+    parked: Vec<Arc<Condvar>>,
+}
+
+impl Workers {
+    pub(crate) fn new(linger: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            roster: Mutex::new(Roster::default()),
+            linger,
+        })
+    }
+
+    pub(crate) fn submit(self: &Arc<Self>, jobs: Vec<Job>) -> io::Result<()> {
+        let mut roster = self.roster.lock();
+        roster.jobs.extend(jobs);
+        self.staff(roster)
+    }
+
+    /// Wakes or starts a worker if jobs are queued and none is free.
+    fn staff(self: &Arc<Self>, mut roster: MutexGuard<'_, Roster>) -> io::Result<()> {
+        if roster.jobs.is_empty() || roster.free > 0 {
+            return Ok(());
+        }
+        roster.free += 1;
+        let parked = roster.parked.pop();
+        drop(roster);
+        if let Some(bell) = parked {
+            bell.notify_one();
+            return Ok(());
+        }
+        let workers = Arc::clone(self);
+        sync::spawn("ebbpool-worker", move || workers.work())
+            .inspect_err(|_| self.roster.lock().free -= 1)
+    }
+
+    fn work(self: &Arc<Self>) {
+        let bell = Arc::new(Condvar::new());
+        while let Some(job) = self.next_job(&bell) {
+            // Jobs catch a manager's panics. These catch one in a destructor that runs late.
+            let bookkeeping = catch_unwind(AssertUnwindSafe(job));
+            self.roster.lock().free += 1;
+            let _ = catch_unwind(AssertUnwindSafe(|| bookkeeping.map(|run| run())));
+        }
+    }
+
+    /// Takes a job, and sleeps for one if need be. `None` retires the worker.
+    fn next_job(self: &Arc<Self>, bell: &Arc<Condvar>) -> Option<Job> {
+        let mut roster = self.roster.lock();
+        loop {
+            roster.free -= 1;
+            if let Some(job) = roster.jobs.pop_front() {
+                // If no thread starts, the rest wait for the next `submit` or the next call to end.
+                let _ = self.staff(roster);
+                return Some(job);
+            }
+            roster.parked.push(Arc::clone(bell));
+            let retire_at = sync::now() + self.linger;
+            loop {
+                let time_left = sync::wait(bell, &mut roster, retire_at);
+                match roster.parked.iter().position(|b| Arc::ptr_eq(b, bell)) {
+                    None => break,
+                    Some(_) if time_left => {}
+                    Some(place) => {
+                        roster.parked.remove(place);
+                        return None;
+                    }
+                }
+            }
+        }
+    }
+}
