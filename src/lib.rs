@@ -11,6 +11,8 @@ mod manager;
 mod policy;
 mod pool;
 mod pooled;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod runtime;
 mod sync;
 

@@ -1,0 +1,175 @@
+//! Prepared statements that outlive a borrower, and their recovery when they go stale.
+
+use std::fmt;
+
+use hashlink::LruCache;
+use postgres::error::SqlState;
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::types::ToSql;
+use postgres::{Client, Error, Row, RowIter, Statement};
+
+type Params<'a> = [&'a (dyn ToSql + Sync)];
+
+/// One connection's prepared statements, by their text.
+pub(super) struct Cache {
+    statements: LruCache<Box<str>, Statement>,
+    lost: bool,
+}
+
+impl Cache {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self {
+            statements: LruCache::new(capacity),
+            lost: false,
+        }
+    }
+
+    /// Whether the server has forgotten a statement. Then the driver's own type look-ups are
+    /// gone as well, and it never prepares those again.
+    pub(super) fn is_lost(&self) -> bool {
+        self.lost
+    }
+}
+
+impl fmt::Debug for Cache {
+    // The statements are left out: their text can hold secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("len", &self.statements.len())
+            .field("capacity", &self.statements.capacity())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The query methods of a [`Client`], over its connection's statement cache.
+///
+/// A statement that a schema change made stale is prepared again, and the call succeeds. Inside a
+/// transaction the server aborts first, so the call fails, and succeeds when the transaction is
+/// retried. A statement that began to execute is never sent again.
+///
+/// Each method returns the errors of its namesake on [`Client`].
+pub struct Cached<'a> {
+    client: &'a mut Client,
+    cache: &'a mut Cache,
+}
+
+impl<'a> Cached<'a> {
+    pub(super) fn new(client: &'a mut Client, cache: &'a mut Cache) -> Self {
+        Self { client, cache }
+    }
+
+    /// Returns all rows, like [`Client::query`].
+    pub fn query(&mut self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Error> {
+        self.run(sql, params, |rows| rows.collect())
+    }
+
+    /// Returns the only row, like [`Client::query_one`].
+    pub fn query_one(&mut self, sql: &str, params: &Params<'_>) -> Result<Row, Error> {
+        self.query_opt(sql, params)?
+            .map_or_else(|| self.wrong_row_count(), Ok)
+    }
+
+    /// Returns the only row, if there is one, like [`Client::query_opt`].
+    pub fn query_opt(&mut self, sql: &str, params: &Params<'_>) -> Result<Option<Row>, Error> {
+        match self.run(sql, params, |mut rows| Ok((rows.next()?, rows.count()?)))? {
+            (first, 0) => Ok(first),
+            _ => self.wrong_row_count().map(Some),
+        }
+    }
+
+    /// Returns the number of rows affected, like [`Client::execute`].
+    pub fn execute(&mut self, sql: &str, params: &Params<'_>) -> Result<u64, Error> {
+        self.run(sql, params, |mut rows| {
+            while rows.next()?.is_some() {}
+            Ok(rows.rows_affected().unwrap_or(0))
+        })
+    }
+
+    /// The driver's error for this has no constructor, so ask for one row of the empty query.
+    fn wrong_row_count(&mut self) -> Result<Row, Error> {
+        self.client.query_typed_one("", &[])
+    }
+
+    /// `query_raw` returns once the server has bound the parameters, and errors of execution come
+    /// from its rows. That line, not an error's code, decides what may be tried again.
+    fn run<T>(
+        &mut self,
+        sql: &str,
+        params: &Params<'_>,
+        read: fn(RowIter<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut stale = None;
+        if let Some(statement) = self.cache.statements.get(sql) {
+            match self.client.query_raw(statement, params.iter().copied()) {
+                Ok(rows) => return read(rows),
+                Err(error) if may_be_stale(&error) => stale = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(error) = &stale {
+            self.cache.lost |= is_unknown_statement(error);
+            // Others are likely stale too, and each could cost a borrower a transaction.
+            self.cache.statements.clear();
+            self.client.clear_type_cache();
+        }
+
+        let statement = self.client.prepare(sql).map_err(|error| {
+            self.cache.lost |= is_unknown_statement(&error);
+            let aborted = error.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION);
+            stale
+                .filter(|_| aborted || error.is_closed())
+                .unwrap_or(error)
+        })?;
+        if !may_hold_time_literal(sql) {
+            self.cache.statements.insert(sql.into(), statement.clone());
+        }
+        read(self.client.query_raw(&statement, params.iter().copied())?)
+    }
+}
+
+impl fmt::Debug for Cached<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cached").field(&self.cache).finish()
+    }
+}
+
+pub(super) fn is_unknown_statement(error: &Error) -> bool {
+    error.code() == Some(&SqlState::INVALID_SQL_STATEMENT_NAME)
+}
+
+/// Whether preparing again could cure an error met while binding.
+fn may_be_stale(error: &Error) -> bool {
+    match error.code() {
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => false,
+        // A changed result, a forgotten statement, an unfit parameter type, a dropped type.
+        Some(code) => matches!(code.code().get(..2), Some("0A" | "26" | "42" | "XX")),
+        // The driver refuses values that do not fit the parameter types it remembers. After
+        // an I/O error it is closed, and sends nothing more.
+        None => true,
+    }
+}
+
+/// The server evaluates `'today'` or `'2030-01-01 09:00'` once, when it prepares. Keeping such a
+/// statement would pass one borrower's clock, time zone and date style to the next.
+fn may_hold_time_literal(sql: &str) -> bool {
+    // Every stretch between two quotes counts, since an apostrophe in a comment swaps inside and
+    // outside. A false alarm costs only a round trip.
+    let mut stretches = sql.split('\'');
+    stretches.next_back();
+    stretches.skip(1).any(looks_like_time)
+}
+
+fn looks_like_time(text: &str) -> bool {
+    let is_relative = |word: &str| {
+        ["now", "today", "tomorrow", "yesterday"]
+            .iter()
+            .any(|relative| word.eq_ignore_ascii_case(relative))
+    };
+    let has_date_digits = text.as_bytes().windows(3).any(|run| {
+        matches!(
+            run,
+            [b'0'..=b'9', b'0'..=b'9' | b'-' | b'/' | b':', b'0'..=b'9']
+        )
+    });
+    has_date_digits || text.split(|c: char| !c.is_alphabetic()).any(is_relative)
+}

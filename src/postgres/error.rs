@@ -1,0 +1,144 @@
+//! Why a connect, check or reset failed, and what that says about the next connect.
+
+use std::error::Error as StdError;
+use std::{fmt, iter};
+
+use postgres::error::{DbError, SqlState};
+
+use crate::Failure;
+
+pub(super) type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// A failure of a [`PostgresManager`](super::PostgresManager).
+///
+/// The driver's error is its `source()`. That one displays as just "db error", so this one spells
+/// out the reason.
+#[derive(Debug)]
+pub struct Error {
+    step: Step,
+    source: BoxError,
+}
+
+/// What the manager was doing.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Step {
+    #[error("cannot get the connection settings")]
+    Configure,
+    #[error("cannot connect to PostgreSQL at {0}")]
+    Connect(String),
+    #[error("cannot prepare the session's reset")]
+    Install,
+    #[error("the set-up SQL failed")]
+    SetUp,
+    #[error("the ping failed")]
+    Check,
+    #[error("the reset failed")]
+    Reset,
+    #[error("the session lost its prepared statements, as after DEALLOCATE ALL or DISCARD ALL")]
+    Deallocated,
+}
+
+impl Step {
+    pub(super) fn failed(self, source: impl Into<BoxError>) -> Error {
+        Error {
+            step: self,
+            source: source.into(),
+        }
+    }
+}
+
+impl Error {
+    /// The driver's error, unless it was the closure that supplies the settings that failed.
+    pub fn as_postgres(&self) -> Option<&postgres::Error> {
+        self.source.downcast_ref()
+    }
+
+    /// The SQLSTATE code, if the server sent the error.
+    pub fn code(&self) -> Option<&SqlState> {
+        self.as_postgres()?.code()
+    }
+
+    pub(super) fn failure(&self) -> Failure {
+        match self.as_postgres() {
+            Some(error) => error
+                .as_db_error()
+                .map_or_else(|| client_failure(&reason(error)), server_failure),
+            None => Failure::Transient,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.step)?;
+        match self.as_postgres().and_then(postgres::Error::as_db_error) {
+            Some(error) => write!(f, "{} (SQLSTATE {})", error.message(), error.code().code()),
+            None => f.write_str(&reason(&*self.source)),
+        }
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.source)
+    }
+}
+
+/// An error and its causes, on one line.
+pub(super) fn reason(error: &(dyn StdError + 'static)) -> String {
+    let chain = iter::successors(Some(error), |error| (*error).source());
+    let texts: Vec<_> = chain.map(ToString::to_string).collect();
+    texts.join(": ")
+}
+
+fn server_failure(error: &DbError) -> Failure {
+    match error.code() {
+        &SqlState::TOO_MANY_CONNECTIONS => Failure::ServerFull,
+        &SqlState::PROTOCOL_VIOLATION => pgbouncer_failure(error.message()),
+        code => match code.code().get(..2) {
+            // The link, a standby, a conflict, resources, a lock, a restart, the system, a bug.
+            Some("08" | "25" | "40" | "53" | "55" | "57" | "58" | "XX") => Failure::Transient,
+            _ => Failure::Permanent,
+        },
+    }
+}
+
+/// PgBouncer gives all of its errors one code.
+fn pgbouncer_failure(message: &str) -> Failure {
+    const PERMANENT: [&str; 6] = [
+        "authentication failed",
+        "login rejected",
+        "no such database",
+        "no such user",
+        "SSL required",
+        "unsupported startup parameter",
+    ];
+    if message.contains("no more connections allowed") {
+        Failure::ServerFull
+    } else {
+        permanent_if_any(&PERMANENT, message)
+    }
+}
+
+/// The driver keeps its kinds of error private, and each TLS library has its own types.
+fn client_failure(reason: &str) -> Failure {
+    const PERMANENT: [&str; 8] = [
+        "authentication error",
+        "certificate",
+        "error encoding message",
+        "invalid configuration",
+        "no hostname provided",
+        "no TLS implementation",
+        "server does not support TLS",
+        "sslnegotiation",
+    ];
+    permanent_if_any(&PERMANENT, reason)
+}
+
+fn permanent_if_any(signs: &[&str], text: &str) -> Failure {
+    if signs.iter().any(|sign| text.contains(sign)) {
+        Failure::Permanent
+    } else {
+        Failure::Transient
+    }
+}
