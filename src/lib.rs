@@ -18,6 +18,10 @@ mod sync;
 
 #[cfg(feature = "imap")]
 pub mod imap;
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(feature = "r2d2")]
+pub mod r2d2;
 
 pub use builder::Builder;
 pub use cancel::CancelToken;

@@ -29,6 +29,8 @@ mod tls;
 
 /// The version of the `imap` crate that sessions come from.
 pub use ::imap;
+/// The version of `imap-proto` whose types, such as `NameAttribute`, appear in results.
+pub use imap_proto;
 /// The version of `rustls` that [`ImapManager::tls_config`] takes.
 pub use rustls;
 

@@ -112,6 +112,8 @@ impl Dovecot {
     fn write_settings(&self) {
         let entry = |(name, password): (&String, &String)| {
             let hex: String = password.bytes().map(|b| format!("{b:02x}")).collect();
+            // Dovecot escapes a name before it looks it up.
+            let name = (name.replace('\\', r"\\").replace('"', "\\\"")).replace('\'', r"\'");
             format!("{name}:{{PLAIN.HEX}}{hex}\n")
         };
         let users: String = self.passwords.lock().unwrap().iter().map(entry).collect();

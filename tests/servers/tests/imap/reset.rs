@@ -1,0 +1,160 @@
+//! What the next borrower finds.
+
+use std::time::Duration;
+
+use ebbpool::imap::{Connection, imap};
+use ebbpool::{Manager, Pooled};
+use server_tests::{Dovecot, Options, PATIENCE, Proxy, Server, eventually};
+
+use crate::fake::Fake;
+use crate::support::{MAIL, connect, plaintext, pool_of_one};
+
+fn with_and_without_unselect() -> [Dovecot; 2] {
+    let without = Options::new().setting("imap_capability", "IMAP4rev1");
+    [Dovecot::new(), Dovecot::with(without)]
+}
+
+fn has_selection(conn: &mut Connection) -> bool {
+    match conn.search("ALL") {
+        Ok(_) => true,
+        Err(imap::Error::Bad(_)) => false,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[test]
+fn no_mailbox_stays_selected_and_no_mail_is_expunged() {
+    for (server, has_unselect) in with_and_without_unselect().iter().zip([true, false]) {
+        let pool = pool_of_one(plaintext(server.port()));
+        let mut conn = pool.get().unwrap();
+        assert_eq!(
+            conn.capabilities().unwrap().has_str("UNSELECT"),
+            has_unselect
+        );
+        conn.append("INBOX", MAIL).finish().unwrap();
+        conn.select("INBOX").unwrap();
+        conn.store("1", r"+FLAGS (\Deleted)").unwrap();
+        let sessions = server.sessions();
+        drop(conn);
+
+        let mut conn = pool.get().unwrap();
+        assert_eq!(server.sessions(), sessions);
+        assert!(!has_selection(&mut conn));
+        conn.select("INBOX").unwrap();
+        assert_eq!(conn.search("DELETED").unwrap().len(), 1);
+
+        // Nor does closing a session that has the mailbox selected.
+        Pooled::discard(conn);
+        eventually("the session logs out", || {
+            server.log().contains("Logged out")
+        });
+        assert_eq!(server.messages("INBOX").len(), 1);
+    }
+}
+
+#[test]
+fn a_reset_is_one_round_trip_whatever_the_borrower_did() {
+    let borrowers: [fn(&mut Connection); 6] = [
+        |_| {},
+        |conn| drop(conn.select("INBOX").unwrap()),
+        |conn| drop(conn.examine("INBOX").unwrap()),
+        |conn| conn.run_command_and_check_ok("select inbox").unwrap(),
+        |conn| drop(conn.select("missing").unwrap_err()),
+        |conn| conn.select("INBOX").and_then(|_| conn.close()).unwrap(),
+    ];
+    for server in with_and_without_unselect() {
+        let proxy = Proxy::new(server.address());
+        let manager = plaintext(proxy.port());
+        let mut conn = connect(&manager);
+        for borrower in borrowers {
+            borrower(&mut conn);
+            let before = proxy.round_trips();
+            manager.reset(&mut conn, PATIENCE).unwrap();
+            assert_eq!(proxy.round_trips(), before + 1);
+            assert!(!has_selection(&mut conn));
+        }
+    }
+}
+
+#[test]
+fn queued_responses_and_debugging_do_not_reach_the_next_borrower() {
+    let server = Dovecot::new();
+    let manager = plaintext(server.port());
+    let (mut conn, mut other) = (connect(&manager), connect(&manager));
+    let mut hear_of_new_mail = |conn: &mut Connection| {
+        conn.select("INBOX").unwrap();
+        other.append("INBOX", MAIL).finish().unwrap();
+        conn.noop().unwrap();
+    };
+    hear_of_new_mail(&mut conn);
+    assert_ne!(conn.take_all_unsolicited().len(), 0);
+
+    hear_of_new_mail(&mut conn);
+    conn.debug = true;
+    manager.reset(&mut conn, PATIENCE).unwrap();
+    assert!(!conn.debug);
+    conn.noop().unwrap();
+    assert_eq!(conn.take_all_unsolicited().len(), 0);
+}
+
+#[test]
+fn a_borrowers_enable_retires_the_session_and_the_managers_does_not() {
+    let server = Dovecot::new();
+    let manager = plaintext(server.port()).setup(|session| {
+        session.run_command_and_check_ok("ENABLE CONDSTORE")?;
+        session.select("INBOX").map(drop)
+    });
+    let pool = pool_of_one(manager);
+    assert!(!has_selection(&mut pool.get().unwrap()));
+    let first = server.sessions();
+
+    let mut conn = pool.get().unwrap();
+    assert_eq!(server.sessions(), first);
+    assert!(conn.select("INBOX").unwrap().highest_mod_seq.is_some());
+    conn.run_command_and_check_ok("ENABLE QRESYNC").unwrap();
+    drop(conn);
+
+    let _conn = pool.get().unwrap();
+    eventually("the first session ends", || {
+        !server.sessions().contains(&first[0])
+    });
+}
+
+#[test]
+fn a_borrower_that_logs_out_harms_no_other() {
+    let server = Dovecot::new();
+    let pool = pool_of_one(plaintext(server.port()));
+    pool.get().unwrap().logout().unwrap();
+    pool.get().unwrap().noop().unwrap();
+}
+
+#[test]
+fn a_reset_that_may_have_left_a_mailbox_selected_fails() {
+    let no_unselect = ("CAPABILITY", "* CAPABILITY IMAP4rev1\r\n$ OK\r\n");
+    for rules in [
+        &[("UNSELECT", "$ NO Not now\r\n")][..],
+        &[no_unselect, ("EXAMINE", "$ OK It exists\r\n")],
+        &[no_unselect, ("EXAMINE", "$ BAD Pardon?\r\n")],
+    ] {
+        let server = Fake::new(rules);
+        let manager = plaintext(server.port);
+        let mut conn = connect(&manager);
+        conn.select("INBOX").unwrap();
+        manager.reset(&mut conn, PATIENCE).unwrap_err();
+        manager.close(conn, PATIENCE);
+        assert_eq!(server.count("CLOSE") + server.count("EXPUNGE"), 0);
+    }
+}
+
+#[test]
+fn the_longest_timeouts_do_not_overflow() {
+    let server = Dovecot::new();
+    let manager = plaintext(server.port()).io_timeout(Duration::MAX);
+    let mut conn = manager.connect(Duration::MAX).unwrap();
+    conn.noop().unwrap();
+    manager.check(&mut conn, Duration::MAX).unwrap();
+    manager.close(conn, Duration::MAX);
+    eventually("the session logs out", || {
+        server.log().contains("Logged out")
+    });
+}

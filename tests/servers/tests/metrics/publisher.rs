@@ -1,0 +1,143 @@
+//! What a `Publisher` exports, read back through a parser of Prometheus's format.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use ebbpool::metrics::Publisher;
+use ebbpool::{Manager, Pool, Pooled, Release};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use prometheus_parse::{Scrape, Value};
+
+struct Units;
+
+impl Manager for Units {
+    type Connection = ();
+    type Error = Infallible;
+
+    fn connect(&self, _: Duration) -> Result<(), Infallible> {
+        Ok(())
+    }
+
+    fn check(&self, (): &mut (), _: Duration) -> Result<(), Infallible> {
+        Ok(())
+    }
+
+    fn on_release(&self, (): &mut ()) -> Release {
+        Release::Reuse
+    }
+}
+
+fn pool(name: &str, size: usize) -> Pool<Units> {
+    let builder = Pool::builder(Units).name(name).check_after(Duration::MAX);
+    let pool = builder.min_size(size).max_size(size).build().unwrap();
+    pool.warm_up(Duration::MAX).unwrap();
+    pool
+}
+
+struct Exporter(PrometheusRecorder);
+
+impl Exporter {
+    fn new() -> Self {
+        let builder = PrometheusBuilder::new().set_buckets(&[0.01]).unwrap();
+        Self(builder.build_recorder())
+    }
+
+    fn publish(&self, publisher: &Publisher<Units>) {
+        metrics::with_local_recorder(&self.0, || publisher.publish());
+    }
+
+    /// The series of this name that has a label with this value. A histogram gives its buckets.
+    #[track_caller]
+    fn read(&self, metric: &str, label: &str) -> Vec<f64> {
+        let text = self.0.handle().render();
+        let scrape = Scrape::parse(text.lines().map(|line| Ok(line.into()))).unwrap();
+        let mut samples = scrape.samples.into_iter();
+        let sample = samples.find(|s| s.metric == metric && s.labels.values().any(|v| v == label));
+        match sample.map(|sample| sample.value) {
+            Some(Value::Counter(value) | Value::Gauge(value)) => vec![value],
+            Some(Value::Histogram(buckets)) => buckets.iter().map(|bucket| bucket.count).collect(),
+            _ => panic!("no {metric} with {label} in:\n{text}"),
+        }
+    }
+}
+
+#[test]
+fn gauges_follow_the_pool_and_each_event_is_counted_once() {
+    let (exporter, pool) = (Exporter::new(), pool("events", 3));
+    let publisher = Publisher::new(&pool);
+    let mut held = Vec::from_iter((0..3).map(|_| pool.get().unwrap()));
+    pool.get_timeout(Duration::ZERO).unwrap_err();
+    exporter.publish(&publisher);
+    assert_eq!(exporter.read("db_client_connection_count", "used"), [3.0]);
+    assert_eq!(exporter.read("db_client_connection_count", "idle"), [0.0]);
+
+    pool.get_timeout(Duration::ZERO).unwrap_err();
+    pool.try_get().unwrap_err();
+    Pooled::discard(held.remove(0));
+    drop(held);
+    exporter.publish(&publisher);
+    exporter.publish(&publisher);
+    for (metric, label, expected) in [
+        ("db_client_connection_count", "used", 0.0),
+        ("db_client_connection_max", "events", 3.0),
+        ("db_client_connection_timeouts", "events", 2.0),
+        ("db_client_connection_wait_time", "events", 3.0),
+        ("db_client_connection_use_time", "events", 3.0),
+        ("ebbpool_checkouts", "events", 3.0),
+        ("ebbpool_refusals", "events", 1.0),
+        ("ebbpool_closes", "discarded", 1.0),
+        ("ebbpool_closes", "broken", 0.0),
+    ] {
+        assert_eq!(
+            exporter.read(metric, label).last(),
+            Some(&expected),
+            "{metric}"
+        );
+    }
+}
+
+#[test]
+fn a_million_checkouts_cost_a_bounded_number_of_samples() {
+    let (exporter, pool) = (Exporter::new(), pool("busy", 1));
+    (0..1_000_000).for_each(|_| drop(pool.get().unwrap()));
+    exporter.publish(&Publisher::new(&pool));
+    assert_eq!(exporter.read("ebbpool_checkouts", "busy"), [1e6]);
+    assert_eq!(
+        exporter.read("db_client_connection_wait_time", "busy"),
+        [4096.0; 2]
+    );
+}
+
+#[test]
+fn sampling_keeps_the_share_of_long_holds() {
+    let (exporter, pool) = (Exporter::new(), pool("mixed", 200));
+    let all = || Vec::from_iter((0..200).map(|_| pool.get().unwrap()));
+    let held = all();
+    std::thread::sleep(Duration::from_millis(50));
+    drop(held);
+    (0..40).for_each(|_| drop(all()));
+    exporter.publish(&Publisher::new(&pool));
+
+    let holds = pool.stats().hold;
+    let long = holds
+        .buckets()
+        .filter(|(time, _)| time.as_secs_f64() > 0.01);
+    let share = long.map(|(_, count)| count).sum::<u64>() as f64 / holds.count() as f64;
+    let buckets = exporter.read("db_client_connection_use_time", "mixed");
+    assert!(share > 0.02 && buckets[1] == 4096.0, "{share} {buckets:?}");
+    assert!((buckets[1] - buckets[0] - share * 4096.0).abs() <= 1.0);
+    assert!(exporter.read("ebbpool_longest_hold", "mixed")[0] > 0.04);
+}
+
+#[test]
+fn pools_with_one_name_do_not_overwrite_each_other() {
+    let exporter = Exporter::new();
+    let max_size = |name| exporter.read("db_client_connection_max", name);
+    let twins = [1, 2].map(|size| Publisher::new(&pool("twin", size)));
+    twins.iter().for_each(|twin| exporter.publish(twin));
+    assert_eq!([max_size("twin"), max_size("twin-2")], [[1.0], [2.0]]);
+
+    drop(twins);
+    exporter.publish(&Publisher::new(&pool("twin", 3)));
+    assert_eq!(max_size("twin"), [3.0]);
+}
