@@ -102,8 +102,9 @@ impl<M: Manager> Engine<M> {
             if let Some(answer) = mailbox.wait(deadline) {
                 return answer;
             }
-            // Nudged or out of time: either way this turn serves whatever is idle.
+            // Nudged or out of time: either way it takes a connection if one is there for it.
             self.turn(|turn| {
+                turn.awake = Some(ticket);
                 if turn.now >= deadline {
                     turn.on_timeout(ticket);
                 }
@@ -136,7 +137,7 @@ impl<M: Manager> Entry<M> {
         let seat = Arc::clone(&self.seat);
         let engine = &seat.engine;
         let routine = how == Return::Released(Release::Reuse)
-            && engine.idle.is_open()
+            && engine.idle.admits_return()
             && self.uses_left > 0
             && self.proof.epoch == engine.epoch.load(Ordering::Acquire)
             && !hold.is_long(&engine.config);
@@ -144,7 +145,7 @@ impl<M: Manager> Entry<M> {
             return engine.turn(|turn| turn.take_back(self, how, hold));
         }
         let overflow = engine.idle.put(self).err();
-        if overflow.is_some() || !engine.idle.is_open() {
+        if overflow.is_some() || !engine.idle.admits_return() {
             engine.turn(|turn| turn.on_late_return(overflow));
         }
     }

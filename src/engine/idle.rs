@@ -1,11 +1,11 @@
 //! The lock-free side of the pool: the idle queue, and the gate that says when it may be used.
 //!
 //! Taking a connection from the queue is what claims it. A thread that holds the pool's lock and
-//! must not miss a connection shuts the gate and then looks; a thread that returns one puts it in
+//! must not miss a connection bars returns at the gate and then looks; a thread that returns one puts it in
 //! and then reads the gate. One of them always sees the other:
 //!
 //! - In a lane, both swap the same cell. If the return's swap is first, the look finds the
-//!   connection. If the look's is first, the return acquires it, and with it the shut gate.
+//!   connection. If the look's is first, the return acquires it, and with it the barred gate.
 //! - In the channel, each has a `SeqCst` fence between its write and its read.
 
 use crate::policy::Time;
@@ -16,7 +16,7 @@ pub(super) struct IdleQueue<T> {
     lanes: [Lane<T>; LANES],
     sender: Sender<Box<T>>,
     receiver: Receiver<Box<T>>,
-    /// The time until which the queue may be used without the lock.
+    /// The time until which newcomers need no lock. Its lowest bit says that returns need none.
     gate: AtomicU64,
 }
 
@@ -29,6 +29,8 @@ pub(super) enum Gate {
     Open,
     /// Callers wait, but newcomers may overtake them until this time. Returns need the lock.
     Ajar(Time),
+    /// The same, but a waiter is on its way to look, so returns need not tell anyone.
+    Watched(Time),
     Shut,
 }
 
@@ -79,8 +81,8 @@ impl<T> IdleQueue<T> {
     }
 
     #[inline]
-    pub(super) fn is_open(&self) -> bool {
-        self.gate.load(Ordering::Acquire) == OPEN
+    pub(super) fn admits_return(&self) -> bool {
+        self.gate.load(Ordering::Acquire) & 1 == 1
     }
 
     #[inline]
@@ -96,7 +98,8 @@ impl<T> IdleQueue<T> {
     pub(super) fn set_gate(&self, gate: Gate) {
         let value = match gate {
             Gate::Open => OPEN,
-            Gate::Ajar(until) => until.0.min(OPEN - 1),
+            Gate::Ajar(until) => until.0 & !1,
+            Gate::Watched(until) => until.0 | 1,
             Gate::Shut => SHUT,
         };
         if self.gate.load(Ordering::Relaxed) != value {

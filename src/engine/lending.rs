@@ -22,7 +22,7 @@ impl<M: Manager> Turn<'_, M> {
             return Admission::Answered(Err(Error::Closed));
         }
         self.serve();
-        if self.state.waiters.is_empty() {
+        if self.may_overtake() {
             // Shutting the gate sends other threads to the lock, so look once without.
             let found = self.claim().or_else(|| {
                 self.engine.idle.set_gate(Gate::Shut);
@@ -47,6 +47,9 @@ impl<M: Manager> Turn<'_, M> {
     }
 
     /// Lends to waiters until either they or the connections run out.
+    ///
+    /// A connection that is handed to a sleeper is useless until that thread runs. So while the
+    /// queue is young, one from the idle queue stays there and the oldest waiter is woken to fetch it.
     pub(super) fn serve(&mut self) {
         while self.state.waiters.shed_at() <= self.now {
             let waiter = self.state.waiters.take_oldest().expect("one is due");
@@ -54,10 +57,31 @@ impl<M: Manager> Turn<'_, M> {
             let report = self.turn_away(self.now - waiter.arrived);
             self.answer(&waiter, Err(Error::Shed(report)));
         }
-        while !self.state.waiters.is_empty() {
+        self.yielding = false;
+        while let Some(first) = self.state.waiters.first_ticket() {
+            self.engine.idle.set_gate(self.gate());
             let Some(entry) = self.claim() else { break };
+            let circulates = entry.phase == Phase::Circulating;
+            if circulates && self.may_overtake() && self.awake < Some(first) {
+                return self.leave_for_oldest(entry);
+            }
             self.hand_over(entry);
         }
+    }
+
+    fn leave_for_oldest(&mut self, entry: Box<Entry<M>>) {
+        self.yielding = true;
+        if let Err(overflow) = self.engine.idle.put(entry) {
+            self.shelve(overflow);
+        }
+        let oldest = self.state.waiters.oldest().expect("someone waits");
+        if oldest.mailbox.nudge() {
+            self.after.bells.push(Arc::clone(&oldest.mailbox.bell));
+        }
+    }
+
+    fn may_overtake(&self) -> bool {
+        self.oldest_wait() < OVERTAKE
     }
 
     pub(super) fn on_timeout(&mut self, ticket: Ticket) {
@@ -150,16 +174,6 @@ impl<M: Manager> Turn<'_, M> {
             return;
         };
         self.circulate(&mut entry);
-        match self.state.waiters.oldest() {
-            Some(oldest) if self.now >= oldest.arrived + OVERTAKE => return self.hand_over(entry),
-            Some(oldest) => {
-                self.yielding = true;
-                if oldest.mailbox.nudge() {
-                    self.after.bells.push(Arc::clone(&oldest.mailbox.bell));
-                }
-            }
-            None => {}
-        }
         if let Err(overflow) = self.engine.idle.put(entry) {
             self.shelve(overflow);
         }

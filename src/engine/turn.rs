@@ -12,7 +12,7 @@ use super::checkout::Answer;
 use super::entry::{Entry, Seat};
 use super::idle::Gate;
 use super::slots::{Phase, Slots};
-use super::waiters::Waiters;
+use super::waiters::{Ticket, Waiters};
 use crate::config::Config;
 use crate::error::Fault;
 use crate::insight::{Meter, Observer, Outbox};
@@ -91,7 +91,9 @@ pub(super) struct Turn<'a, M: Manager> {
     pub(super) engine: &'a Arc<Engine<M>>,
     pub(super) state: &'a mut State<M>,
     pub(super) now: Time,
-    /// Leaves the idle queue to a nudged waiter and to newcomers.
+    /// The waiter whose turn this is, if any.
+    pub(super) awake: Option<Ticket>,
+    /// Whether a connection is left in the idle queue, for a nudged waiter or a newcomer.
     pub(super) yielding: bool,
     pub(super) after: Effects,
 }
@@ -126,6 +128,7 @@ impl<M: Manager> Engine<M> {
             engine: self,
             state: &mut state,
             now: sync::now(),
+            awake: None,
             yielding: false,
             after: Effects::default(),
         };
@@ -162,8 +165,8 @@ impl<M: Manager> Turn<'_, M> {
     fn settle(&mut self) {
         self.follow_sizer();
         self.pay_drain();
+        self.serve();
         if !self.yielding {
-            self.serve();
             self.supply();
             self.follow_sizer();
         }
@@ -197,12 +200,17 @@ impl<M: Manager> Turn<'_, M> {
         }
     }
 
-    fn gate(&self) -> Gate {
+    pub(super) fn gate(&self) -> Gate {
         let state = &*self.state;
         if state.closed || state.slots.drain() > 0 || state.next_sweep == Time::NEVER {
             Gate::Shut
         } else if let Some(oldest) = state.waiters.oldest() {
-            Gate::Ajar(oldest.arrived + OVERTAKE)
+            let gate = if self.yielding {
+                Gate::Watched
+            } else {
+                Gate::Ajar
+            };
+            gate(oldest.arrived + OVERTAKE)
         } else {
             Gate::Open
         }

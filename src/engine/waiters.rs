@@ -118,6 +118,10 @@ impl<T> Waiters<T> {
         self.queue.values().next()
     }
 
+    pub(super) fn first_ticket(&self) -> Option<Ticket> {
+        self.queue.keys().next().copied()
+    }
+
     /// When the oldest waiter is to be shed.
     pub(super) fn shed_at(&self) -> Time {
         self.oldest().map_or(Time::NEVER, |waiter| {
