@@ -13,6 +13,7 @@ use crate::error::{Fault, InternalError};
 use crate::insight::{Call, CloseReason};
 use crate::manager::{Failure, Manager};
 use crate::policy::Time;
+use crate::sync::Ordering;
 
 /// A connect or a check that has run this long is no longer counted on, so that another may start
 /// beside it and one silent connection holds up nobody.
@@ -27,7 +28,8 @@ pub(super) enum Task<M: Manager> {
 }
 
 enum Outcome<M: Manager> {
-    Connected(M::Connection),
+    /// With the epoch in which the connect returned.
+    Connected(M::Connection, u64),
     ConnectFailed(Fault<M::Error>, Failure),
     Pinged(Box<Entry<M>>, Result<(), Fault<M::Error>>),
     Closed,
@@ -44,7 +46,7 @@ pub(super) struct Running {
     pub(super) epoch: u64,
     /// When it stops being counted on. `None` once it has.
     slow_at: Option<Time>,
-    /// Whether it checks a connection that another's death put in doubt.
+    /// Whether it checks a connection that another's death has just put in doubt.
     of_suspect: bool,
 }
 
@@ -69,6 +71,13 @@ impl<M: Manager> Calls<M> {
 
     pub(super) fn push(&mut self, task: Task<M>) {
         self.backlog.push_back(task);
+    }
+
+    /// Withdraws the connects that have not started, and returns how many there were.
+    pub(super) fn withdraw_connects(&mut self) -> usize {
+        let before = self.backlog.len();
+        self.backlog.retain(|task| !matches!(task, Task::Connect));
+        before - self.backlog.len()
     }
 
     pub(super) fn slow(&self, call: Call) -> usize {
@@ -117,7 +126,7 @@ impl<M: Manager> Engine<M> {
         let (manager, timeout) = (&self.manager, self.timeout(call));
         match task {
             Task::Connect => match guarded(|| manager.connect(timeout)) {
-                Ok(conn) => Outcome::Connected(conn),
+                Ok(conn) => Outcome::Connected(conn, self.epoch.load(Ordering::Acquire)),
                 Err(fault) => {
                     let classify =
                         |error| catch_unwind(AssertUnwindSafe(|| manager.classify(error)));
@@ -172,13 +181,15 @@ impl<M: Manager> Turn<'_, M> {
             Task::Close(_) => (Call::Close, Phase::Closing, Duration::MAX),
         };
         let epoch = self.epoch();
+        let is_suspect = matches!(&task, Task::Ping(entry) if entry.proof.epoch != epoch);
+        let doubt_is_new = self.now < self.state.epoch_began + SLOW_CONNECT;
         let running = Running {
             call,
             phase,
             started: self.now,
             epoch,
             slow_at: Some(self.now + patience),
-            of_suspect: matches!(&task, Task::Ping(e) if call == Call::Check && e.proof.epoch != epoch),
+            of_suspect: call == Call::Check && is_suspect && doubt_is_new,
         };
         self.wake_by(self.now + patience.min(self.engine.timeout(call)));
         self.run(running, task);
@@ -191,17 +202,20 @@ impl<M: Manager> Turn<'_, M> {
         calls.running.insert(id, running);
         self.after.jobs.push(Box::new(move || {
             let outcome = engine.call(running.call, task);
-            Box::new(move || engine.turn(|turn| turn.on_outcome(id, outcome)))
+            Box::new(move || engine.last_turn(|turn| turn.on_outcome(id, outcome)))
         }));
     }
 
     fn on_outcome(&mut self, id: u64, outcome: Outcome<M>) {
         let running = self.state.calls.remove(id);
+        if let Some(Fault::Internal(InternalError::Spawn(_))) = self.state.fault {
+            self.set_fault(None);
+        }
         if running.phase == Phase::Overdue {
             return self.on_late_outcome(running, outcome);
         }
         match outcome {
-            Outcome::Connected(conn) => self.on_connected(conn, running),
+            Outcome::Connected(conn, epoch) => self.on_connected(conn, epoch, running),
             Outcome::ConnectFailed(fault, kind) => {
                 self.state.slots.free(Phase::Opening);
                 self.on_connect_failed(Some(fault), kind, running);
@@ -238,7 +252,8 @@ impl<M: Manager> Turn<'_, M> {
         }
     }
 
-    /// A suspect's death is no news: the others are being checked already.
+    /// A suspect's death is no news: the others are being checked already. Taking it for news
+    /// would also have replacements condemn each other for ever if every ping fails.
     fn on_death(&mut self, running: Running) {
         if !running.of_suspect {
             self.suspect_all();
@@ -255,7 +270,7 @@ impl<M: Manager> Turn<'_, M> {
     /// Closes what an overdue call brought back. It counts as overdue until that is done.
     fn on_late_outcome(&mut self, running: Running, outcome: Outcome<M>) {
         let conn = match outcome {
-            Outcome::Connected(conn) => conn,
+            Outcome::Connected(conn, _) => conn,
             Outcome::Pinged(entry, result) => {
                 self.after.litter.push(Box::new(result));
                 self.forget(*entry, CloseReason::Abandoned)
@@ -305,5 +320,6 @@ impl<M: Manager> Turn<'_, M> {
             Call::Check | Call::Reset => self.on_death(running),
             Call::Close => {}
         }
+        self.refuse_impatient();
     }
 }

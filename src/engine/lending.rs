@@ -1,7 +1,6 @@
 //! Under the lock: admitting callers, serving them, and taking connections back.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::checkout::{Admission, Answer, Return};
 use super::entry::{Caller, Entry, Hold};
@@ -33,17 +32,30 @@ impl<M: Manager> Turn<'_, M> {
             }
         }
         if self.state.waiters.len() >= self.room().saturating_add(max_waiters) {
-            self.state.meter.counts.refusals += 1;
-            let report = self.turn_away(Duration::ZERO);
-            return Admission::Answered(Err(Error::QueueFull(report)));
+            return Admission::Answered(self.refuse(self.now));
         }
         let mailbox = Mailbox::new();
         let ticket = self.state.waiters.join(Waiter {
             arrived: self.now,
             caller,
+            patient: max_waiters > 0,
             mailbox: Arc::clone(&mailbox),
         });
         Admission::Queued(ticket, mailbox)
+    }
+
+    fn refuse(&mut self, arrived: Time) -> Answer<M> {
+        self.state.meter.counts.refusals += 1;
+        Err(Error::QueueFull(self.turn_away(self.now - arrived)))
+    }
+
+    /// Refuses callers of `try_get` who were let in for room that is now gone.
+    pub(super) fn refuse_impatient(&mut self) {
+        for ticket in self.state.waiters.impatient_beyond(self.room()) {
+            let waiter = self.state.waiters.leave(ticket).expect("it is queued");
+            let refusal = self.refuse(waiter.arrived);
+            self.answer(&waiter, refusal);
+        }
     }
 
     /// Lends to waiters until either they or the connections run out.

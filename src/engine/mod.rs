@@ -21,7 +21,7 @@ mod turn;
 mod upkeep;
 mod waiters;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub(crate) use checkout::{Request, Return};
 pub(crate) use entry::Entry;
@@ -35,6 +35,7 @@ use crate::runtime;
 use crate::sync::{AtomicU64, Condvar, Mutex};
 
 pub(crate) struct Engine<M: Manager> {
+    me: Weak<Self>,
     pub(crate) manager: M,
     pub(crate) config: Config,
     audience: Audience,
@@ -48,7 +49,8 @@ pub(crate) struct Engine<M: Manager> {
 
 impl<M: Manager> Engine<M> {
     pub(crate) fn new(manager: M, config: Config, audience: Audience) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|me| Self {
+            me: me.clone(),
             manager,
             audience,
             idle: IdleQueue::new(config.max_size),
@@ -62,6 +64,6 @@ impl<M: Manager> Engine<M> {
 
 impl<M: Manager> Drop for Engine<M> {
     fn drop(&mut self) {
-        runtime::cancel_alarm(self);
+        runtime::cancel_alarm(self.me.clone());
     }
 }

@@ -94,6 +94,7 @@ impl<M: Manager> Turn<'_, M> {
     /// Voids every connection's proof, and deals with the idle ones now.
     pub(super) fn suspect_all(&mut self) {
         self.engine.epoch.store(self.epoch() + 1, Ordering::Release);
+        self.state.epoch_began = self.now;
         for entry in std::mem::take(&mut self.state.reserve).into_iter().rev() {
             self.shelve(entry);
         }

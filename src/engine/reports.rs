@@ -47,7 +47,7 @@ impl<M: Manager> Engine<M> {
         self.turn(|turn| {
             turn.recall();
             let holders: Vec<_> = turn.state.holders().collect();
-            turn.diagnose(turn.state.status(), &holders, false)
+            turn.diagnose(turn.state.status_with(holders.len()), &holders, false)
         })
     }
 }
@@ -61,8 +61,11 @@ impl<M: Manager> State<M> {
     }
 
     fn status(&self) -> Status {
+        self.status_with(self.holders().count())
+    }
+
+    fn status_with(&self, in_use: usize) -> Status {
         let slots = &self.slots;
-        let in_use = self.holders().count();
         Status {
             size: slots.held(),
             open: slots.open(),
@@ -92,8 +95,8 @@ impl<M: Manager> Turn<'_, M> {
     }
 
     pub(super) fn report(&self, waited: Duration) -> Report<M::Error> {
-        let (status, cause) = (self.state.status(), self.cause());
         let mut holders: Vec<_> = self.state.holders().collect();
+        let (status, cause) = (self.state.status_with(holders.len()), self.cause());
         let diagnosis = self.diagnose(status, &holders, true);
         if holders.len() > HOLDERS_NAMED {
             holders.select_nth_unstable_by_key(HOLDERS_NAMED, |holder| Reverse(holder.held));

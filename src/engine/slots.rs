@@ -24,16 +24,6 @@ impl Phase {
     }
 }
 
-/// What asking for one more connection came to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Growth {
-    /// A slot is now `Opening`.
-    Open,
-    /// A connection that was due to drain stays instead.
-    Reprieved,
-    Full,
-}
-
 /// Counts connections by phase.
 ///
 /// Invariants:
@@ -68,18 +58,17 @@ impl Slots {
         }
     }
 
-    pub(super) fn grow(&mut self) -> Growth {
-        if self.staying() >= self.max {
-            Growth::Full
-        } else if self.drain > 0 {
-            self.drain -= 1;
-            Growth::Reprieved
-        } else if self.held() < self.max {
-            self.counts[Phase::Opening as usize] += 1;
-            Growth::Open
-        } else {
-            Growth::Full
-        }
+    /// Takes a slot for a connect, if one is free.
+    pub(super) fn grow(&mut self) -> bool {
+        self.cancel_drain();
+        let has_room = self.held() < self.max;
+        self.counts[Phase::Opening as usize] += usize::from(has_room);
+        has_room
+    }
+
+    /// Lets all connections stay that `max` allows.
+    pub(super) fn cancel_drain(&mut self) {
+        self.drain = self.live().saturating_sub(self.max);
     }
 
     /// Moves a connection to another phase.
@@ -108,8 +97,7 @@ impl Slots {
     /// Sets the limit. A higher one cancels the drain that a lower one began.
     pub(super) fn set_max(&mut self, max: usize) {
         self.max = max;
-        self.drain = 0;
-        self.cut_to(max);
+        self.cancel_drain();
     }
 
     pub(super) fn max(&self) -> usize {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::calls::{Running, Task};
 use super::entry::{Entry, Proof, Seat};
-use super::slots::{Growth, Phase};
+use super::slots::Phase;
 use super::turn::Turn;
 use crate::error::{Error, Fault, InternalError};
 use crate::insight::{Call, HoldSampler};
@@ -30,6 +30,9 @@ impl<M: Manager> Turn<'_, M> {
             self.fail_waiters();
         }
         let waiting = self.state.waiters.len();
+        if waiting > 0 {
+            self.state.slots.cancel_drain();
+        }
         while self.prompt_checks() < waiting.min(self.headroom()) {
             let Some(entry) = self.state.reserve.pop_back() else {
                 break;
@@ -53,11 +56,10 @@ impl<M: Manager> Turn<'_, M> {
             );
         }
         for _ in 0..self.pace(wanted) {
-            match self.state.slots.grow() {
-                Growth::Open => self.state.calls.push(Task::Connect),
-                Growth::Reprieved => {}
-                Growth::Full => break,
+            if !self.state.slots.grow() {
+                break;
             }
+            self.state.calls.push(Task::Connect);
         }
     }
 
@@ -109,15 +111,17 @@ impl<M: Manager> Turn<'_, M> {
         let slots = &self.state.slots;
         let reach = match self.backing_off() {
             Some(Failure::Permanent | Failure::ServerFull) if slots.open() > 0 => slots.open(),
-            _ => slots.max(),
+            _ => slots.max().saturating_sub(slots.stuck()),
         };
         let unlent = reach.saturating_sub(slots[Phase::Circulating]);
         unlent.min(self.headroom())
     }
 
-    pub(super) fn on_connected(&mut self, conn: M::Connection, running: Running) {
+    pub(super) fn on_connected(&mut self, conn: M::Connection, epoch: u64, running: Running) {
         let (engine, took) = (self.engine, self.now - running.started);
-        self.state.backoff.on_success(running.started);
+        if self.is_current(running) {
+            self.state.backoff.on_success(running.started);
+        }
         if self.state.backoff.failure().is_none() {
             self.set_fault(None);
         }
@@ -139,7 +143,7 @@ impl<M: Manager> Turn<'_, M> {
             holds: HoldSampler::new(self.state.rng.fork()),
             lent_at: None,
         });
-        self.prove(&mut entry, self.epoch());
+        self.prove(&mut entry, epoch);
         self.emit(move |observer, pool| observer.on_open(pool, id, took));
         self.offer(entry);
     }
@@ -157,8 +161,7 @@ impl<M: Manager> Turn<'_, M> {
                 observer.on_connect_error(pool, fault.as_error(), kind)
             });
         }
-        if running.epoch < self.state.valid_from {
-            // It tried the old server or the old credentials, and says nothing about the new.
+        if !self.is_current(running) {
             return self.after.litter.push(Box::new(fault));
         }
         let timed_out = self.now - running.started >= self.engine.config.connect_timeout;
@@ -170,6 +173,15 @@ impl<M: Manager> Turn<'_, M> {
         if kind == Failure::Transient {
             self.on_transient_failure(timed_out);
         }
+        for _ in 0..self.state.calls.withdraw_connects() {
+            self.state.slots.free(Phase::Opening);
+        }
+        self.refuse_impatient();
+    }
+
+    /// A connect from before `invalidate` says nothing about the new server or credentials.
+    fn is_current(&self, connect: Running) -> bool {
+        connect.epoch >= self.state.valid_from
     }
 
     fn on_transient_failure(&mut self, timed_out: bool) {
@@ -193,7 +205,8 @@ impl<M: Manager> Turn<'_, M> {
     pub(super) fn on_no_thread(&mut self, error: io::Error) {
         self.state.starved = true;
         self.wake_by(self.now + THREAD_RETRY);
-        self.set_fault(Some(Fault::Internal(InternalError::Spawn(Arc::new(error)))));
+        let fault = Fault::Internal(InternalError::Spawn(Arc::new(error)));
+        self.state.fault.get_or_insert(fault);
         self.on_transient_failure(false);
     }
 

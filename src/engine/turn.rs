@@ -39,6 +39,8 @@ pub(super) struct State<M: Manager> {
     pub(super) calls: Calls<M>,
     /// Connections born in an earlier epoch are invalid.
     pub(super) valid_from: u64,
+    /// When the current epoch began.
+    pub(super) epoch_began: Time,
     pub(super) closed: bool,
     /// Whether to keep `min_size` open.
     pub(super) warm: bool,
@@ -70,6 +72,7 @@ impl<M: Manager> State<M> {
             waiters: Waiters::new(config.discipline),
             calls: Calls::new(),
             valid_from: 0,
+            epoch_began: now,
             closed: false,
             warm: false,
             warming: 0,
@@ -122,6 +125,18 @@ impl<M: Manager> Engine<M> {
         result
     }
 
+    /// A turn on a thread that all pools rely on. If this was the last reference, the manager's
+    /// destructor, which may block, gets a worker of its own.
+    pub(super) fn last_turn(self: Arc<Self>, event: impl FnOnce(&mut Turn<'_, M>)) {
+        self.turn(event);
+        if let Some(engine) = Arc::into_inner(self) {
+            let _ = runtime::submit(vec![Box::new(move || {
+                drop(engine);
+                Box::new(|| ())
+            })]);
+        }
+    }
+
     fn locked<R>(self: &Arc<Self>, event: impl FnOnce(&mut Turn<'_, M>) -> R) -> (R, Effects) {
         let mut state = self.state.lock();
         let mut turn = Turn {
@@ -154,7 +169,7 @@ impl<M: Manager> Engine<M> {
             started = runtime::submit(effects.jobs);
         }
         if let Some(time) = effects.alarm {
-            started = started.and(runtime::set_alarm(Arc::<Self>::downgrade(self), time));
+            started = started.and(runtime::set_alarm(self.me.clone(), time));
         }
         started
     }
@@ -264,7 +279,7 @@ impl<M: Manager> Turn<'_, M> {
         let engine = Arc::clone(self.engine);
         self.after.jobs.push(Box::new(move || {
             engine.audience.deliver(&engine.config.name, events);
-            Box::new(move || engine.turn(|turn| turn.state.outbox.end_delivery()))
+            Box::new(move || engine.last_turn(|turn| turn.state.outbox.end_delivery()))
         }));
     }
 }

@@ -15,7 +15,7 @@ use crate::sync;
 
 impl<M: Manager> Alarm for Engine<M> {
     fn ring(self: Arc<Self>) {
-        self.turn(|turn| turn.on_alarm());
+        self.last_turn(|turn| turn.on_alarm());
     }
 }
 

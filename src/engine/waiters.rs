@@ -62,6 +62,8 @@ impl<T: Send> Interrupt for Mailbox<T> {
 pub(super) struct Waiter<T> {
     pub(super) arrived: Time,
     pub(super) caller: Caller,
+    /// Whether it will queue behind borrowers, and not only for a connect or a ping.
+    pub(super) patient: bool,
     pub(super) mailbox: Arc<Mailbox<T>>,
 }
 
@@ -116,6 +118,13 @@ impl<T> Waiters<T> {
 
     pub(super) fn oldest(&self) -> Option<&Waiter<T>> {
         self.queue.values().next()
+    }
+
+    /// The waiters that are not patient and have at least `room` others ahead.
+    pub(super) fn impatient_beyond(&self, room: usize) -> Vec<Ticket> {
+        let behind = self.queue.iter().skip(room);
+        let impatient = behind.filter(|(_, waiter)| !waiter.patient);
+        impatient.map(|(&ticket, _)| ticket).collect()
     }
 
     pub(super) fn first_ticket(&self) -> Option<Ticket> {

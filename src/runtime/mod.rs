@@ -30,6 +30,6 @@ pub(crate) fn set_alarm(alarm: Weak<dyn Alarm>, time: Time) -> io::Result<()> {
     TIMER.set(alarm, time)
 }
 
-pub(crate) fn cancel_alarm(alarm: &dyn Alarm) {
-    TIMER.cancel(alarm);
+pub(crate) fn cancel_alarm(alarm: Weak<dyn Alarm>) {
+    TIMER.cancel(&alarm);
 }

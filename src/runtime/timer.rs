@@ -66,9 +66,9 @@ impl Timer {
         Ok(())
     }
 
-    pub(crate) fn cancel(&self, alarm: &dyn Alarm) {
+    pub(crate) fn cancel(&self, alarm: &Weak<dyn Alarm>) {
         let mut schedule = self.schedule.lock();
-        let cancelled = schedule.remove(std::ptr::from_ref(alarm).addr());
+        let cancelled = schedule.remove(alarm.as_ptr().addr());
         if cancelled.is_some() && schedule.first().is_none() {
             drop(schedule);
             self.changed.notify_one();
@@ -77,7 +77,7 @@ impl Timer {
 
     fn run(&self) {
         while let Some(alarm) = self.next_due() {
-            // This may drop the last reference to a manager, whose destructor can panic.
+            // One pool's fault must not stop the clock for the others.
             let _ = catch_unwind(AssertUnwindSafe(|| alarm.upgrade().map(Alarm::ring)));
         }
     }
