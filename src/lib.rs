@@ -1,4 +1,42 @@
 //! A blocking connection pool that sizes itself, with no async runtime.
+//!
+//! ```
+//! use ebbpool::{FnManager, Pool};
+//! use std::net::{TcpListener, TcpStream};
+//!
+//! # let server = TcpListener::bind("127.0.0.1:0")?;
+//! # let address = server.local_addr()?;
+//! let manager = FnManager::new(
+//!     move |timeout| TcpStream::connect_timeout(&address, timeout),
+//!     |stream, _timeout| stream.peer_addr().map(drop),
+//! );
+//! let pool = Pool::builder(manager).max_size(16).build()?;
+//!
+//! let conn = pool.get()?;
+//! assert_eq!(conn.peer_addr()?, address);
+//! drop(conn); // Returns at once. A worker pings the connection before it is lent again.
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! - A [`Manager`] opens, checks and resets connections, always on worker threads. So
+//!   [`Pool::get`] keeps its deadline, and dropping a [`Pooled`] never blocks, whatever the server
+//!   does.
+//! - The pool grows while callers wait, shrinks when connections stand idle, and lends fewer when
+//!   more would only slow the server. [`Builder`] has the limits, and [`capacity`] helps to choose
+//!   them.
+//! - An [`Error`] says what the pool was doing. [`Pool::diagnose`], [`Pool::stats`] and an
+//!   [`Observer`] say more.
+//!
+//! # Features
+//!
+//! Each adds the module of its name. All are off by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `postgres` | A manager for the `postgres` crate, which embeds tokio in each client |
+//! | `imap` | A manager for the `imap` crate, with rustls |
+//! | `r2d2` | An adapter for any r2d2 manager |
+//! | `metrics` | Export through the `metrics` crate |
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 mod builder;

@@ -85,22 +85,7 @@ pub enum Failure {
 /// A [`Manager`] made of two closures: one connects, and one pings.
 ///
 /// The ping runs on a worker after each release, and before a connection that has been idle for
-/// long is lent.
-///
-/// ```
-/// use ebbpool::{FnManager, Pool};
-/// use std::net::{TcpListener, TcpStream};
-///
-/// let server = TcpListener::bind("127.0.0.1:0")?;
-/// let address = server.local_addr()?;
-/// let manager = FnManager::new(
-///     move |timeout| TcpStream::connect_timeout(&address, timeout),
-///     |stream, _timeout| stream.peer_addr().map(drop),
-/// );
-/// let pool = Pool::builder(manager).build()?;
-/// assert_eq!(pool.get()?.peer_addr()?, address);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+/// long is lent. The [crate's first example](crate) uses one.
 pub struct FnManager<C, E> {
     connect: Box<Connect<C, E>>,
     check: Box<Check<C, E>>,
