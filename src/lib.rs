@@ -72,3 +72,13 @@ pub use manager::{Failure, FnManager, Manager, Release};
 pub use policy::{Decision, Discipline, Tuning};
 pub use pool::Pool;
 pub use pooled::Pooled;
+
+/// Runs the manual's code as doctests.
+#[cfg(doctest)]
+#[cfg_attr(feature = "postgres", doc = include_str!("../README.md"))]
+#[cfg_attr(feature = "imap", doc = include_str!("../docs/imap.md"))]
+#[cfg_attr(feature = "r2d2", doc = include_str!("../docs/from-r2d2.md"))]
+#[cfg_attr(feature = "metrics", doc = include_str!("../docs/metrics.md"))]
+#[doc = include_str!("../docs/behaviour.md")]
+#[doc = include_str!("../docs/operating.md")]
+struct Manual;
