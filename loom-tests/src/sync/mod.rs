@@ -1,0 +1,36 @@
+//! Stand-ins for the library's `sync` module.
+//!
+//! None may order more than the thing that it replaces, or it would hide a missing fence. So each
+//! keeps its contents where loom cannot see them, and shows loom only the ordering that it promises.
+
+mod cell;
+mod channel;
+pub(crate) mod clock;
+mod lock;
+pub(crate) mod threads;
+
+use std::io;
+
+pub use cell::Unseen;
+pub(crate) use cell::{AtomicCell, AtomicU64, Crossing, Unseen as Gauge};
+pub(crate) use channel::{Receiver, Sender, bounded};
+pub(crate) use clock::{now, now as rough_now, time_until};
+pub(crate) use lock::{Condvar, Mutex, MutexGuard, wait};
+pub(crate) use loom::sync::atomic::{AtomicBool, Ordering, fence};
+
+/// Two, so that some of a model's threads share a lane and some do not.
+pub(crate) const LANES: usize = 2;
+
+pub(crate) fn lane() -> usize {
+    threads::number() % LANES
+}
+
+pub(crate) fn spawn(_name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    threads::spawn(body);
+    Ok(())
+}
+
+/// Loom replays executions, so they must not differ by chance.
+pub(crate) fn seed() -> u64 {
+    0
+}

@@ -1,0 +1,10 @@
+//! Each model is one race. `planted-bugs.txt` has the bugs that each must catch.
+
+mod bounds;
+mod disciplines;
+mod drain;
+mod fast_path;
+mod rig;
+mod timer;
+mod wake_ups;
+mod workers;

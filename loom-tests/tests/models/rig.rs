@@ -1,0 +1,204 @@
+//! A pool on a fake server, and what must hold at the end of every model of it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use loom_tests::model::{Latch, Shared, Task, settle, spawn};
+use loom_tests::runtime::{Role, role};
+use loom_tests::{Builder, Error, Manager, Pool, Pooled, Release};
+
+pub const FOREVER: Duration = Duration::MAX;
+/// How long a waiter may be overtaken.
+pub const OVERTAKE: Duration = Duration::from_millis(1);
+/// A timeout that ends while a waiter may still be overtaken, and before any other timer.
+pub const MOMENT: Duration = Duration::from_micros(100);
+
+pub type Loan = Pooled<Fake>;
+pub type Answer = Result<Loan, Error<Infallible>>;
+
+/// What the server has seen.
+#[derive(Clone, Default)]
+pub struct Server {
+    pub connects: usize,
+    pub open: usize,
+    pub most_open: usize,
+    /// Whether code that may block has run on a thread that must not.
+    misplaced: bool,
+    /// Makes the next check or reset hang.
+    hang: Option<Arc<Latch>>,
+}
+
+pub struct Conn {
+    /// From 1, in the order of opening.
+    pub id: usize,
+    pub pings: usize,
+    /// What the manager says when it is returned.
+    pub release: Release,
+}
+
+pub struct Fake(Arc<Shared<Server>>);
+
+impl Fake {
+    fn call<R>(&self, request: impl FnOnce(&mut Server) -> R) -> R {
+        let misplaced = role() != Role::Call;
+        self.0.with(|server| {
+            server.misplaced |= misplaced;
+            request(server)
+        })
+    }
+}
+
+impl Drop for Fake {
+    fn drop(&mut self) {
+        let misplaced = role() == Role::Shared;
+        self.0.with(|server| server.misplaced |= misplaced);
+    }
+}
+
+impl Manager for Fake {
+    type Connection = Conn;
+    type Error = Infallible;
+
+    fn connect(&self, _: Duration) -> Result<Conn, Infallible> {
+        self.call(|server| {
+            server.connects += 1;
+            server.open += 1;
+            server.most_open = server.most_open.max(server.open);
+            Ok(Conn {
+                id: server.connects,
+                pings: 0,
+                release: Release::Reuse,
+            })
+        })
+    }
+
+    fn check(&self, conn: &mut Conn, _: Duration) -> Result<(), Infallible> {
+        if let Some(latch) = self.call(|server| server.hang.take()) {
+            latch.wait();
+        }
+        conn.pings += 1;
+        Ok(())
+    }
+
+    fn close(&self, _: Conn, _: Duration) {
+        self.call(|server| server.open -= 1);
+    }
+
+    fn on_release(&self, conn: &mut Conn) -> Release {
+        conn.release
+    }
+}
+
+pub struct Rig {
+    pub pool: Pool<Fake>,
+    server: Arc<Shared<Server>>,
+}
+
+impl Rig {
+    /// A pool of a fixed size, so that the sizer has no say, with no timed upkeep.
+    pub fn new(size: usize) -> Self {
+        Self::with(size, |builder| builder)
+    }
+
+    pub fn with(size: usize, adjust: impl FnOnce(Builder<Fake>) -> Builder<Fake>) -> Self {
+        let server = Arc::default();
+        let builder = Pool::builder(Fake(Arc::clone(&server)))
+            .min_size(size)
+            .max_size(size)
+            .congestion_guard(false)
+            .acquire_timeout(FOREVER)
+            .check_after(FOREVER)
+            .keepalive(None)
+            .max_lifetime(None);
+        let pool = adjust(builder).build().unwrap();
+        Self { pool, server }
+    }
+
+    pub fn lend<const N: usize>(&self) -> [Loan; N] {
+        std::array::from_fn(|_| self.pool.get().unwrap())
+    }
+
+    /// Runs `body` on another thread.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        body: impl FnOnce(&Pool<Fake>) -> T + Send + 'static,
+    ) -> Task<T> {
+        let pool = self.pool.clone();
+        spawn(move || body(&pool))
+    }
+
+    /// Calls `get` on another thread.
+    pub fn caller(&self) -> Task<Answer> {
+        self.spawn(Pool::get)
+    }
+
+    /// Runs `body` on another thread until it falls asleep.
+    pub fn waiter<T: Send + 'static>(
+        &self,
+        body: impl FnOnce(&Pool<Fake>) -> T + Send + 'static,
+    ) -> Task<T> {
+        let waiter = self.spawn(body);
+        assert!(!waiter.is_done());
+        waiter
+    }
+
+    /// Has the server drop a connection that has left the pool.
+    pub fn hang_up(&self, _detached: Conn) {
+        self.server.with(|server| server.open -= 1);
+    }
+
+    pub fn hang_next_ping(&self) -> Arc<Latch> {
+        let latch = Arc::default();
+        let hang = Some(Arc::clone(&latch));
+        self.server.with(|server| server.hang = hang);
+        latch
+    }
+
+    /// Returns `conn` into a reset that hangs.
+    pub fn hang_reset(&self, conn: Loan) -> Arc<Latch> {
+        let latch = self.hang_next_ping();
+        release(conn, Release::Reset);
+        settle();
+        latch
+    }
+
+    /// What the server has seen once nothing moves.
+    pub fn server(&self) -> Server {
+        settle();
+        self.server.with(|server| server.clone())
+    }
+
+    /// Checks that the pool can still lend `max_size` at once, and leaves nothing when dropped.
+    pub fn end(self) {
+        let slots = 0..self.pool.status().max_size;
+        drop(slots.map(|_| self.pool.get()).collect::<Vec<_>>());
+        self.end_with(drop);
+    }
+
+    /// Checks that nothing is left once `dispose` has dropped the pool.
+    pub fn end_with(self, dispose: impl FnOnce(Pool<Fake>)) {
+        dispose(self.pool);
+        settle();
+        let server = self.server.with(|server| server.clone());
+        assert!(server.open == 0, "a connection was never closed");
+        assert!(!server.misplaced, "the manager ran on the wrong thread");
+        assert!(Arc::strong_count(&self.server) == 1, "the manager leaked");
+    }
+}
+
+pub fn release(mut conn: Loan, how: Release) {
+    conn.release = how;
+}
+
+/// Names an answer, and returns its connection.
+pub fn outcome(answer: Answer) -> &'static str {
+    match answer {
+        Ok(_) => "served",
+        Err(Error::Timeout(_)) => "timed out",
+        Err(Error::Cancelled) => "cancelled",
+        Err(Error::Closed) => "closed",
+        Err(Error::Shed(_)) => "shed",
+        Err(other) => panic!("{other}"),
+    }
+}
