@@ -71,7 +71,12 @@ impl<'a> Cached<'a> {
 
     /// Returns the only row, if there is one, like [`Client::query_opt`].
     pub fn query_opt(&mut self, sql: &str, params: &Params<'_>) -> Result<Option<Row>, Error> {
-        match self.run(sql, params, |mut rows| Ok((rows.next()?, rows.count()?)))? {
+        let first_and_more = |rows: RowIter<'_>| {
+            // The driver reports a closed connection if it is read past the end.
+            let mut rows = rows.fuse();
+            Ok((rows.next()?, rows.count()?))
+        };
+        match self.run(sql, params, first_and_more)? {
             (first, 0) => Ok(first),
             _ => self.wrong_row_count().map(Some),
         }
@@ -152,11 +157,15 @@ fn may_be_stale(error: &Error) -> bool {
 /// The server evaluates `'today'` or `'2030-01-01 09:00'` once, when it prepares. Keeping such a
 /// statement would pass one borrower's clock, time zone and date style to the next.
 fn may_hold_time_literal(sql: &str) -> bool {
-    // Every stretch between two quotes counts, since an apostrophe in a comment swaps inside and
-    // outside. A false alarm costs only a round trip.
+    // Where an apostrophe may not be a quote, every stretch between two counts. A false alarm costs
+    // only a round trip.
+    let is_plain = !["--", "/*", "\"", "\\", "$$"]
+        .iter()
+        .any(|mark| sql.contains(mark));
     let mut stretches = sql.split('\'');
     stretches.next_back();
-    stretches.skip(1).any(looks_like_time)
+    let step = if is_plain { 2 } else { 1 };
+    stretches.skip(1).step_by(step).any(looks_like_time)
 }
 
 fn looks_like_time(text: &str) -> bool {
@@ -165,11 +174,9 @@ fn looks_like_time(text: &str) -> bool {
             .iter()
             .any(|relative| word.eq_ignore_ascii_case(relative))
     };
-    let has_date_digits = text.as_bytes().windows(3).any(|run| {
-        matches!(
-            run,
-            [b'0'..=b'9', b'0'..=b'9' | b'-' | b'/' | b':', b'0'..=b'9']
-        )
-    });
-    has_date_digits || text.split(|c: char| !c.is_alphabetic()).any(is_relative)
+    let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
+    ["0000", "0-0", "0/0", "0:0"]
+        .iter()
+        .any(|part| shape.contains(part))
+        || text.split(|c: char| !c.is_alphabetic()).any(is_relative)
 }

@@ -70,11 +70,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.step)?;
-        match self.as_postgres().and_then(postgres::Error::as_db_error) {
-            Some(error) => write!(f, "{} (SQLSTATE {})", error.message(), error.code().code()),
-            None => f.write_str(&reason(&*self.source)),
-        }
+        write!(f, "{}: {}", self.step, reason(&*self.source))
     }
 }
 

@@ -1,0 +1,236 @@
+//! `cached()`: what it keeps, and how it recovers.
+
+use ebbpool::postgres::{Connection, Reset};
+use postgres::types::ToSql;
+
+use crate::support::*;
+
+fn prepared(conn: &mut Connection) -> String {
+    let sql = "SELECT string_agg(statement, ', ' ORDER BY statement)
+               FROM pg_prepared_statements WHERE NOT from_sql";
+    value(conn, sql)
+}
+
+fn number(conn: &mut Connection, sql: &str) -> i32 {
+    conn.cached().query_one(sql, &[]).unwrap().get(0)
+}
+
+#[test]
+fn it_answers_as_the_client_does() {
+    let mut conn = single(manager()).get().unwrap();
+    let sql = "SELECT generate_series(1, $1)";
+    let cases: [&[&(dyn ToSql + Sync)]; 5] = [&[&0], &[&1], &[&2], &[&"text"], &[]];
+    for params in cases {
+        macro_rules! compare {
+            ($($method:ident),*) => {$(
+                let cached = format!("{:?}", conn.cached().$method(sql, params));
+                assert_eq!(cached, format!("{:?}", conn.$method(sql, params)));
+            )*};
+        }
+        compare!(query, query_one, query_opt, execute);
+    }
+}
+
+#[test]
+fn a_statement_outlives_the_reset_and_takes_one_round_trip() {
+    let (proxy, manager) = proxied();
+    let pool = single(manager);
+    number(&mut pool.get().unwrap(), "SELECT 1");
+
+    let mut conn = pool.get().unwrap();
+    let before = proxy.round_trips();
+    assert_eq!(number(&mut conn, "SELECT 1"), 1);
+    assert_eq!(proxy.round_trips() - before, 1);
+}
+
+#[test]
+fn the_least_recently_used_statement_is_closed_on_the_server() {
+    for (capacity, kept) in [(2, "SELECT 1, SELECT 3"), (0, "NULL")] {
+        let mut conn = single(manager().cache_capacity(capacity)).get().unwrap();
+        for n in [1, 2, 1, 3] {
+            assert_eq!(number(&mut conn, &format!("SELECT {n}")), n);
+        }
+        assert_eq!(prepared(&mut conn), kept);
+    }
+}
+
+#[test]
+fn a_changed_result_is_prepared_again() {
+    let mut conn = single(manager()).get().unwrap();
+    conn.batch_execute("CREATE TABLE widened (a int)").unwrap();
+    let insert = "INSERT INTO widened VALUES (1) RETURNING *";
+    assert_eq!(conn.cached().query_one(insert, &[]).unwrap().len(), 1);
+
+    SERVER.sql("ALTER TABLE widened ADD b int");
+    assert_eq!(conn.cached().query_one(insert, &[]).unwrap().len(), 2);
+    assert_eq!(value(&mut conn, "SELECT count(*) FROM widened"), "2");
+}
+
+#[test]
+fn a_changed_parameter_type_is_prepared_again() {
+    let mut conn = single(manager()).get().unwrap();
+    conn.batch_execute("CREATE TABLE retyped AS SELECT 1 AS id")
+        .unwrap();
+    let mut find = |id: &(dyn ToSql + Sync)| {
+        let sql = "SELECT FROM retyped WHERE id = $1";
+        conn.cached().execute(sql, &[id]).unwrap()
+    };
+    assert_eq!(find(&1_i32), 1);
+    SERVER.sql("ALTER TABLE retyped ALTER id TYPE bigint");
+    assert_eq!(find(&1_i64), 1);
+    SERVER.sql("ALTER TABLE retyped ALTER id TYPE text");
+    assert_eq!(find(&"1"), 1);
+}
+
+#[test]
+fn a_type_that_was_dropped_and_made_again_is_looked_up_again() {
+    let mut conn = single(manager()).get().unwrap();
+    for _ in 0..2 {
+        conn.batch_execute("DROP TYPE IF EXISTS mood; CREATE TYPE mood AS ENUM ('calm')")
+            .unwrap();
+        let row = conn.cached().query_one("SELECT 'calm'::mood", &[]).unwrap();
+        let oid = row.columns()[0].type_().oid().to_string();
+        assert_eq!(oid, value(&mut conn, "SELECT 'mood'::regtype::oid"));
+    }
+}
+
+#[test]
+fn a_schema_change_costs_one_transaction_and_reports_its_own_error() {
+    let mut conn = single(manager()).get().unwrap();
+    conn.batch_execute("CREATE TABLE altered AS SELECT 1 AS a")
+        .unwrap();
+    let transaction = |conn: &mut Connection| {
+        conn.batch_execute("BEGIN")?;
+        conn.cached().query("SELECT * FROM altered", &[])?;
+        conn.cached().query("TABLE altered", &[])?;
+        conn.batch_execute("COMMIT")
+    };
+    transaction(&mut conn).unwrap();
+
+    SERVER.sql("ALTER TABLE altered ADD b int");
+    assert_eq!(code(transaction(&mut conn)), "0A000");
+    conn.batch_execute("ROLLBACK").unwrap();
+    transaction(&mut conn).unwrap();
+}
+
+#[test]
+fn a_statement_that_raises_a_stale_code_itself_runs_once() {
+    let pool = single(manager());
+    let mut conn = pool.get().unwrap();
+    let session = pid(&mut conn);
+    // A sequence is not rolled back, so it counts runs.
+    conn.batch_execute(
+        "CREATE SEQUENCE runs;
+         CREATE FUNCTION fail(code text) RETURNS int LANGUAGE plpgsql AS
+         $$ BEGIN PERFORM nextval('runs'); RAISE USING ERRCODE = code; END $$",
+    )
+    .unwrap();
+    for (run, raised) in (1..).zip(["0A000", "0A000", "26000", "42883", "XX000"]) {
+        assert_eq!(
+            code(conn.cached().query("SELECT fail($1)", &[&raised])),
+            raised
+        );
+        assert_eq!(
+            value(&mut conn, "SELECT last_value FROM runs"),
+            run.to_string()
+        );
+    }
+    drop(reborrow(&pool, conn, &session));
+}
+
+#[test]
+fn a_stale_plan_met_during_execution_is_not_run_again() {
+    let mut conn = single(manager()).get().unwrap();
+    conn.batch_execute(
+        "CREATE TEMP SEQUENCE runs; CREATE TEMP TABLE t (a int);
+         PREPARE nested (bigint) AS SELECT * FROM t",
+    )
+    .unwrap();
+    let sql = "EXECUTE nested (nextval('runs'))";
+    conn.cached().execute(sql, &[]).unwrap();
+    conn.batch_execute("ALTER TABLE t ADD b int").unwrap();
+    assert_eq!(code(conn.cached().execute(sql, &[])), "0A000");
+    assert_eq!(value(&mut conn, "SELECT last_value FROM runs"), "2");
+}
+
+#[test]
+fn a_statement_follows_each_borrowers_search_path_and_role() {
+    SERVER.sql(
+        "CREATE ROLE outsider; GRANT outsider TO app;
+         CREATE SCHEMA tenant AUTHORIZATION app; SET ROLE app;
+         CREATE TABLE tenant.whose AS SELECT 1 AS n; CREATE TABLE public.whose AS SELECT 2 AS n;
+         RESET ROLE",
+    );
+    let pool = single(manager());
+    let run = |change: &str| {
+        let mut conn = pool.get().unwrap();
+        conn.batch_execute(change)?;
+        let row = conn.cached().query_one("SELECT n FROM whose", &[])?;
+        Ok(row.get::<_, i32>(0))
+    };
+    assert_eq!(run("CREATE TEMP TABLE whose AS SELECT 3 AS n").unwrap(), 3);
+    assert_eq!(run("").unwrap(), 2);
+    assert_eq!(run("SET search_path = tenant").unwrap(), 1);
+    assert_eq!(run("").unwrap(), 2);
+    assert_eq!(code(run("SET ROLE outsider")), "42501");
+}
+
+#[test]
+fn a_time_literal_is_read_afresh_for_each_borrower() {
+    let pool = single(manager());
+    let in_zone = |zone: &str, sql: &str| {
+        let mut conn = pool.get().unwrap();
+        conn.batch_execute(&format!("SET TimeZone = '{zone}'"))
+            .unwrap();
+        let sql = format!("SELECT extract(epoch FROM {sql}::timestamptz)::float8");
+        conn.cached().query_one(&sql, &[]).unwrap().get::<_, f64>(0)
+    };
+    for literal in [
+        "'2030-01-01 09:00'",
+        "'Jan 1 2030'",
+        "/* it's */ 'today'",
+        "' NOW'",
+    ] {
+        assert_ne!(
+            in_zone("UTC", literal),
+            in_zone("Asia/Tokyo", literal),
+            "{literal}"
+        );
+    }
+
+    let mut conn = pool.get().unwrap();
+    let harmless = "SELECT 'known', now() - interval '30 days', 1000";
+    conn.cached().execute(harmless, &[]).unwrap();
+    assert_eq!(prepared(&mut conn), harmless);
+}
+
+#[test]
+fn a_borrower_who_deallocates_can_go_on_and_the_connection_is_retired() {
+    for level in [Reset::Full, Reset::Rollback, Reset::None] {
+        let pool = single(manager().reset_level(level));
+        let mut conn = pool.get().unwrap();
+        let session = pid(&mut conn);
+        number(&mut conn, "SELECT 1");
+        conn.batch_execute("DEALLOCATE ALL").unwrap();
+        assert_eq!(number(&mut conn, "SELECT 1"), 1);
+        drop(conn);
+        assert_ne!(pid(&mut pool.get().unwrap()), session, "{level:?}");
+    }
+}
+
+#[test]
+fn the_full_reset_notices_a_deallocation_that_no_call_has_met() {
+    SERVER.sql("CREATE TYPE first AS ENUM ('a'); CREATE TYPE second AS ENUM ('a')");
+    let pool = single(manager());
+    for wipe in ["DEALLOCATE ALL", "DISCARD ALL"] {
+        let mut conn = pool.get().unwrap();
+        let session = pid(&mut conn);
+        conn.query("SELECT 'a'::first", &[]).unwrap();
+        conn.batch_execute(wipe).unwrap();
+        drop(conn);
+
+        let mut next = pool.get().unwrap();
+        assert_ne!(pid(&mut next), session, "{wipe}");
+        next.query("SELECT 'a'::second", &[]).unwrap();
+    }
+}

@@ -1,0 +1,11 @@
+//! The PostgreSQL adapter, on real servers.
+
+mod cache;
+mod connecting;
+mod connection_strings;
+mod diagnosis;
+mod pgbouncer;
+mod recovery;
+mod reset;
+mod setup;
+mod support;

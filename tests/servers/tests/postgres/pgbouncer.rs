@@ -1,0 +1,147 @@
+//! What works through PgBouncer in transaction mode.
+
+use std::thread;
+
+use ebbpool::Failure;
+use ebbpool::postgres::{PostgresManager, Reset};
+use postgres::types::Type;
+use postgres::{Client, NoTls};
+use server_tests::{Options, PASSWORD, PgBouncer, Server, eventually};
+
+use crate::connecting::assert_refused;
+use crate::support::*;
+
+/// A PgBouncer that gives each transaction another of its three sessions. From 1.21 on it can
+/// track prepared statements, but these tests are about one that does not.
+fn rotating() -> PgBouncer {
+    let options = Options::new().setting("server_round_robin", 1);
+    let bouncer = PgBouncer::with(options.setting("default_pool_size", 3));
+    let mut clients = [(); 3].map(|()| bouncer.config().connect(NoTls).unwrap());
+    for sql in ["BEGIN", "COMMIT"] {
+        clients
+            .iter_mut()
+            .for_each(|client| client.batch_execute(sql).unwrap());
+    }
+    bouncer
+}
+
+fn through(bouncer: &PgBouncer) -> Plain {
+    PostgresManager::new(bouncer.config(), NoTls)
+}
+
+fn use_the_safe_forms(client: &mut Client, n: i32) {
+    assert_eq!(value(client, &format!("SELECT {n}")), n.to_string());
+    let row = client.query_typed_one("SELECT $1", &[(&n, Type::INT4)]);
+    assert_eq!(row.unwrap().get::<_, i32>(0), n);
+    let mut transaction = client.transaction().unwrap();
+    let echoed: i32 = transaction
+        .query_one("SELECT $1::int", &[&n])
+        .unwrap()
+        .get(0);
+    assert_eq!(echoed, n);
+    transaction.commit().unwrap();
+}
+
+#[test]
+fn simple_and_typed_queries_and_transactions_work_at_every_level() {
+    let bouncer = rotating();
+    for level in [Reset::Full, Reset::Rollback, Reset::None] {
+        let pool = patient(through(&bouncer).reset_level(level), 4)
+            .build()
+            .unwrap();
+        let work = || (0..25).for_each(|n| use_the_safe_forms(&mut pool.get().unwrap(), n));
+        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(work))));
+    }
+}
+
+#[test]
+fn the_full_reset_settles_down_to_keeping_its_connection_in_silence() {
+    let bouncer = rotating();
+    let pool = single(through(&bouncer));
+    let cycle = || {
+        (0..10).for_each(|n| use_the_safe_forms(&mut pool.get().unwrap(), n));
+        let _lent = pool.get().unwrap();
+        (
+            bouncer.log().matches("login attempt").count(),
+            bouncer.postgres().log(),
+        )
+    };
+    let settled = cycle();
+    assert!(settled.0 > 0);
+    assert_eq!(cycle(), settled);
+}
+
+#[test]
+fn an_abandoned_transaction_is_rolled_back_and_frees_its_session() {
+    let bouncer = rotating();
+    let server = bouncer.postgres();
+    server.sql("CREATE TABLE t (); GRANT ALL ON t TO PUBLIC");
+    for level in [Reset::Full, Reset::Rollback] {
+        let pool = single(through(&bouncer).reset_level(level));
+        for ending in ["", "; SELECT 1/0"] {
+            let sql = format!("BEGIN; INSERT INTO t DEFAULT VALUES{ending}");
+            assert_eq!(
+                pool.get().unwrap().batch_execute(&sql).is_ok(),
+                ending.is_empty()
+            );
+            let open = "SELECT pid FROM pg_stat_activity WHERE state LIKE 'idle in%'";
+            eventually("the transaction ends", || server.sql(open).is_empty());
+            assert_eq!(
+                value(&mut pool.get().unwrap(), "SELECT count(*) FROM t"),
+                "0"
+            );
+        }
+    }
+}
+
+#[test]
+fn statements_prepared_outside_a_transaction_do_not_work() {
+    let bouncer = rotating();
+    let mut conn = single(through(&bouncer)).get().unwrap();
+    assert_eq!(code(conn.cached().query("SELECT 1", &[])), "26000");
+    assert_eq!(code(conn.query("SELECT 1", &[])), "26000");
+}
+
+#[test]
+fn set_up_sql_does_not_follow_the_borrower() {
+    let bouncer = rotating();
+    let mut conn = single(through(&bouncer).setup("SET work_mem = '5MB'"))
+        .get()
+        .unwrap();
+    let mut seen = [(); 3].map(|()| value(&mut conn, "SHOW work_mem"));
+    seen.sort();
+    assert_eq!(seen, ["4MB", "4MB", "5MB"]);
+}
+
+#[test]
+fn the_full_reset_keeps_the_drivers_encoding() {
+    let bouncer = PgBouncer::new();
+    bouncer
+        .postgres()
+        .sql("ALTER ROLE app SET client_encoding = LATIN1");
+    let pool = single(through(&bouncer));
+    for _ in 0..3 {
+        assert_eq!(value(&mut pool.get().unwrap(), "SELECT length('é')"), "1");
+    }
+}
+
+#[test]
+fn its_refusals_are_classified_though_they_share_a_code() {
+    let bouncer = PgBouncer::new();
+    let with = |change: &str| PostgresManager::parse(&(bouncer.url() + change), NoTls).unwrap();
+    let wrong_password = with(&format!("&password={PASSWORD}x"));
+    assert_refused(&wrong_password, Failure::Permanent, "authentication failed");
+    assert_refused(
+        &with("&user=nobody"),
+        Failure::Permanent,
+        "authentication failed",
+    );
+    assert_refused(&with("&dbname=nowhere"), Failure::Permanent, "nowhere");
+    assert_refused(
+        &with("&options=-cgeqo%3Doff"),
+        Failure::Permanent,
+        "options",
+    );
+    bouncer.limit_connections(Some(0));
+    assert_refused(&with(""), Failure::ServerFull, "max_client_conn");
+}
