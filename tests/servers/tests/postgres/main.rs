@@ -4,6 +4,7 @@ mod cache;
 mod connecting;
 mod connection_strings;
 mod diagnosis;
+mod examples;
 mod pgbouncer;
 mod recovery;
 mod reset;
