@@ -46,7 +46,7 @@ pub fn compare(criterion: &mut Criterion, title: &str, contenders: &mut [Contend
 }
 
 /// The least, the median and the greatest.
-fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
+pub fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     [0, values.len() / 2, values.len() - 1].map(|place| values[place])
