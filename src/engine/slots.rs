@@ -142,3 +142,97 @@ impl Slots {
         self.drain <= self.live() && self.staying() <= self.max
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Phase::*;
+    use super::*;
+
+    const PHASES: [Phase; 7] = [
+        Opening,
+        Circulating,
+        Reserved,
+        Checking,
+        Resetting,
+        Closing,
+        Overdue,
+    ];
+
+    fn with(phases: &[Phase], max_abandoned: Option<usize>) -> Slots {
+        let mut slots = Slots::new(phases.len(), max_abandoned);
+        for &phase in phases {
+            assert!(slots.grow());
+            slots.shift(Opening, phase);
+        }
+        slots
+    }
+
+    #[test]
+    fn every_phase_holds_a_slot_but_an_excused_overdue_call() {
+        let mut strict = with(&PHASES, Some(0));
+        let figures = [
+            strict.open(),
+            strict.staying(),
+            strict.held(),
+            strict.stuck(),
+        ];
+        assert_eq!((figures, strict.grow()), ([4, 5, 7, 1], false));
+        let mut lenient = with(&PHASES, None);
+        assert_eq!((lenient.held(), lenient.abandoned()), (6, 1));
+        assert!(lenient.grow() && !lenient.grow());
+    }
+
+    #[test]
+    fn a_live_connection_pays_the_drain_once_however_it_goes() {
+        let mut slots = with(&[Circulating; 5], None);
+        slots.cut_to(1);
+        slots.cut_to(3);
+        slots.shift(Circulating, Resetting);
+        assert_eq!(slots.drain(), 4);
+        slots.shift(Resetting, Overdue);
+        slots.shift(Circulating, Closing);
+        slots.free(Circulating);
+        slots.free(Closing);
+        slots.free(Overdue);
+        assert_eq!((slots.drain(), slots.staying(), slots.held()), (1, 1, 2));
+    }
+
+    #[test]
+    fn growth_cancels_only_the_drain_that_the_limit_allows() {
+        let mut slots = with(&[Circulating; 5], None);
+        slots.set_max(3);
+        slots.cut_to(1);
+        assert_eq!((slots.grow(), slots.drain()), (false, 2));
+        slots.set_max(6);
+        slots.cut_to(1);
+        assert_eq!((slots.grow(), slots.drain()), (true, 0));
+    }
+
+    #[test]
+    fn a_drain_that_cannot_be_paid_or_falls_short_is_inconsistent() {
+        let mut slots = with(&[Circulating; 3], None);
+        slots.set_max(2);
+        let consistent = [0, 1, 3, 4].map(|drain| Slots { drain, ..slots }.is_consistent());
+        assert_eq!(consistent, [false, true, true, false]);
+    }
+
+    #[test]
+    fn the_invariants_hold_after_any_sequence_of_steps() {
+        for mut rng in (0..200).map(fastrand::Rng::with_seed) {
+            let mut slots = Slots::new(4, rng.bool().then(|| rng.usize(..3)));
+            for _ in 0..300 {
+                let from = rng.usize(..7);
+                let (phase, later) = (PHASES[from], PHASES[rng.usize(from..7)]);
+                match rng.u8(..8) {
+                    0 => slots.set_max(rng.usize(1..8)),
+                    1 => slots.cut_to(rng.usize(..8)),
+                    2 | 3 if slots[phase] > 0 => slots.shift(phase, later),
+                    4 | 5 if slots[phase] > 0 => slots.free(phase),
+                    _ if slots.grow() => assert!(slots.held() <= slots.max() && slots.drain() == 0),
+                    _ => assert!(slots.held() >= slots.max()),
+                }
+                assert!(slots.is_consistent(), "{slots:?}");
+            }
+        }
+    }
+}

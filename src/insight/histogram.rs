@@ -140,3 +140,96 @@ impl fmt::Debug for Histogram {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHARES: [f64; 6] = [0.001, 0.25, 0.5, 0.9, 0.99, 1.0];
+
+    fn of(times: &[Duration]) -> Histogram {
+        let mut histogram = Histogram::default();
+        times.iter().for_each(|&time| histogram.record(time, 1));
+        histogram
+    }
+
+    /// 10,000 draws from the distribution with this inverse, in milliseconds.
+    fn draws(inverse: fn(f64) -> f64) -> Vec<Duration> {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let draw = |_| Duration::from_secs_f64(inverse(rng.f64()) / 1e3);
+        (0..10_000).map(draw).collect()
+    }
+
+    #[track_caller]
+    fn assert_describes(histogram: &Histogram, mut times: Vec<Duration>) {
+        times.sort_unstable();
+        for share in SHARES {
+            let exact = times[(share * times.len() as f64).ceil() as usize - 1];
+            let ratio = histogram.quantile(share).div_duration_f64(exact);
+            assert!((ratio - 1.0).abs() <= 0.07, "{ratio} at {share}");
+        }
+        let sum: Duration = times.iter().sum();
+        assert_eq!((histogram.count(), histogram.sum()), (10_000, sum));
+        assert!(histogram.mean().abs_diff(sum / 10_000) < Duration::from_nanos(2));
+        let ratio = histogram.max().div_duration_f64(times[9_999]);
+        assert!((1.0..=1.13).contains(&ratio), "{ratio}");
+    }
+
+    #[test]
+    fn quantiles_are_within_7_percent_for_known_distributions() {
+        let constant = |_| 3.0;
+        let uniform = |u| 1.0 + 99.0 * u;
+        let exponential = |u: f64| -20.0 * (1.0 - u).ln();
+        let pareto = |u: f64| (1.0 - u).powi(-1);
+        let bimodal = |u| if u < 0.95 { 0.01 } else { 5_000.0 };
+        for inverse in [constant, uniform, exponential, pareto, bimodal] {
+            let times = draws(inverse);
+            let histogram = of(&times);
+            assert_eq!(Some(&histogram.max()), times.iter().max());
+            assert_eq!(histogram.p50(), histogram.quantile(0.5));
+            assert_eq!(histogram.p99(), histogram.quantile(0.99));
+            assert_describes(&histogram, times);
+        }
+    }
+
+    #[test]
+    fn an_interval_describes_only_what_came_after_the_earlier_snapshot() {
+        let (earlier, later) = (draws(|u| 1.0 + 999.0 * u), draws(|u| 0.1 + 9.0 * u));
+        let both = of(&[&earlier[..], &later].concat());
+        assert_describes(&(&both - &of(&earlier)), later);
+        assert_eq!(&both - &both, Histogram::default());
+        assert_eq!(&of(&earlier) - &both, Histogram::default());
+    }
+
+    #[test]
+    fn a_count_weighs_as_that_many_times() {
+        let (short, long) = (Duration::from_millis(1), Duration::from_secs(1));
+        let mut weighted = of(&[long]);
+        weighted.record(short, 3);
+        weighted.record(2 * long, 0);
+        assert_eq!(weighted, of(&[short, long, short, short]));
+        assert!(weighted.quantile(0.75) < 2 * short && weighted.quantile(0.76) > long / 2);
+        let counts: Vec<_> = weighted.buckets().map(|(_, count)| count).collect();
+        assert_eq!(counts, [3, 1]);
+    }
+
+    #[test]
+    fn an_empty_histogram_and_one_of_zeros_read_zero() {
+        for histogram in [of(&[]), of(&[Duration::ZERO; 3])] {
+            let figures = [histogram.p50(), histogram.max(), histogram.mean()];
+            assert_eq!(figures, [Duration::ZERO; 3]);
+        }
+        let printed = "Histogram { count: 0, p50: 0ns, p99: 0ns, max: 0ns }";
+        assert_eq!(format!("{:?}", of(&[])), printed);
+    }
+
+    #[test]
+    fn every_time_there_is_fits_in_fewer_than_500_buckets() {
+        let time = |step| Duration::from_secs_f64(1e-9 * 1.01_f64.powi(step));
+        let mut histogram = of(&(0..5_000).map(time).collect::<Vec<_>>());
+        histogram.record(Duration::MAX, 1);
+        assert!(histogram.buckets().count() < 500);
+        assert!(histogram.buckets().is_sorted_by(|a, b| a.0 < b.0));
+        assert_eq!((histogram.count(), histogram.max()), (5_001, Duration::MAX));
+    }
+}
