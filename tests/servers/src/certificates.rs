@@ -55,19 +55,7 @@ impl Certificates {
 
     /// A client's settings that trust this authority alone.
     pub fn client_config(&self) -> ClientConfig {
-        let mut roots = RootCertStore::empty();
-        let ca = CertificateDer::from_pem_slice(self.ca.as_bytes()).unwrap();
-        roots.add(ca).unwrap();
-        #[expect(
-            deprecated,
-            reason = "tests on loopback need no post-quantum key exchange"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth()
+        trusting(&self.ca)
     }
 
     /// A `postgres` connector that trusts this authority alone.
@@ -80,4 +68,20 @@ impl Default for Certificates {
     fn default() -> Self {
         Self::new()
     }
+}
+
+pub(crate) fn trusting(ca_pem: &str) -> ClientConfig {
+    let mut roots = RootCertStore::empty();
+    let ca = CertificateDer::from_pem_slice(ca_pem.as_bytes()).unwrap();
+    roots.add(ca).unwrap();
+    #[expect(
+        deprecated,
+        reason = "tests on loopback need no post-quantum key exchange"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth()
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use nix::sys::signal::Signal;
@@ -80,16 +81,27 @@ impl Dovecot {
         self.reload();
     }
 
+    /// Gives [`USER`] an empty mailbox with an ASCII name.
+    pub fn create_mailbox(&self, mailbox: &str) {
+        let parts = ["new", "cur", "tmp"].map(|part| self.maildir(mailbox).join(part));
+        run(self.daemon.folder.command("mkdir").arg("-p").args(parts));
+    }
+
     /// The messages in a mailbox of [`USER`], in no order, read from the disk.
     pub fn messages(&self, mailbox: &str) -> Vec<String> {
-        let mut maildir = self.daemon.folder.path().join("mail").join(USER);
-        if mailbox != "INBOX" {
-            maildir.push(format!(".{mailbox}"));
-        }
+        let maildir = self.maildir(mailbox);
         (["new", "cur"].iter())
             .flat_map(|part| fs::read_dir(maildir.join(part)).into_iter().flatten())
             .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
             .collect()
+    }
+
+    fn maildir(&self, mailbox: &str) -> PathBuf {
+        let inbox = self.daemon.folder.path().join("mail").join(USER);
+        match mailbox {
+            "INBOX" => inbox,
+            _ => inbox.join(format!(".{mailbox}")),
+        }
     }
 
     fn reload(&self) {

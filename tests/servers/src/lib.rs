@@ -15,6 +15,8 @@
 //! # Ok::<(), postgres::Error>(())
 //! ```
 
+pub mod faults;
+
 mod certificates;
 mod console;
 mod daemon;

@@ -41,7 +41,8 @@ impl PgBouncer {
         let server = Self {
             console: Console::new(&daemon, "admin", "pgbouncer"),
             daemon,
-            postgres: Postgres::new(),
+            // SCRAM on this hop too would double the cost of a login.
+            postgres: Postgres::with(Options::new().setting("password_encryption", "md5")),
             options: Mutex::new(options),
         };
         server.write_users(PASSWORD);

@@ -61,6 +61,7 @@ impl Postgres {
              shared_buffers = 32MB
              dynamic_shared_memory_type = mmap
              fsync = off
+             password_encryption = scram-sha-256
              ssl = {tls}
              ssl_cert_file = '{path}/cert.pem'
              ssl_key_file = '{path}/key.pem'
@@ -68,7 +69,8 @@ impl Postgres {
         );
         folder.write("data/postgresql.conf", &settings);
         let host = if tls { "hostssl" } else { "host" };
-        let access = format!("local all all trust\n{host} all all 127.0.0.1/32 scram-sha-256\n");
+        // This method means SCRAM unless `password_encryption` says otherwise.
+        let access = format!("local all all trust\n{host} all all 127.0.0.1/32 md5\n");
         folder.write("data/pg_hba.conf", &access);
 
         let mut console = Console::new(&daemon, "postgres", "postgres");

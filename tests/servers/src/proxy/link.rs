@@ -82,6 +82,16 @@ impl Link {
         self.flow_changed.notify_all();
     }
 
+    pub(super) fn is_silent(&self) -> bool {
+        self.state.lock().unwrap().flow == Flow::Silent
+    }
+
+    /// True from the client's close on, even with its last bytes unread.
+    pub(super) fn client_has_left(&self) -> bool {
+        let hang_up = PollFlags::from_bits_retain(nix::libc::POLLRDHUP);
+        self.client_shows(hang_up, Duration::ZERO)
+    }
+
     /// Carries one direction, and then passes on its end.
     fn spawn(self: &Arc<Self>, carry: fn(&Self) -> io::Result<()>, to: fn(&Self) -> &TcpStream) {
         let link = self.clone();
@@ -115,9 +125,13 @@ impl Link {
     }
 
     fn client_speaks_before(&self, deadline: Instant) -> bool {
-        let mut client = [PollFd::new(self.client.as_fd(), PollFlags::POLLIN)];
         (deadline.checked_duration_since(Instant::now()))
-            .is_some_and(|left| ppoll(&mut client, Some(left.into()), None) == Ok(1))
+            .is_some_and(|left| self.client_shows(PollFlags::POLLIN, left))
+    }
+
+    fn client_shows(&self, event: PollFlags, within: Duration) -> bool {
+        let mut client = [PollFd::new(self.client.as_fd(), event)];
+        ppoll(&mut client, Some(within.into()), None) == Ok(1)
     }
 
     fn send_request(&self, request: &[u8]) -> io::Result<()> {

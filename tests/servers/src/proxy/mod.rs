@@ -2,6 +2,7 @@
 
 mod link;
 
+use std::mem;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
@@ -35,6 +36,7 @@ struct Shared {
 struct Links {
     open: Vec<Weak<Link>>,
     accepted: usize,
+    most_clients: usize,
     new_flow: Flow,
 }
 
@@ -128,6 +130,13 @@ impl Proxy {
         self.set_flow_of_open_links(Flow::Cut);
     }
 
+    /// Cuts the silent links alone.
+    pub fn cut_silent_links(&self) {
+        for link in self.open_links().iter().filter(|link| link.is_silent()) {
+            link.set_flow(Flow::Cut);
+        }
+    }
+
     /// How often the server has begun to answer, over all links. A greeting counts as one.
     pub fn round_trips(&self) -> u64 {
         self.shared.meter.round_trips.load(Relaxed)
@@ -143,9 +152,21 @@ impl Proxy {
         self.open_links().len()
     }
 
+    /// How many links have a client that has not hung up.
+    pub fn clients(&self) -> usize {
+        self.shared.links.lock().unwrap().clients()
+    }
+
+    /// The most [`clients`](Self::clients) since the last call. It is counted as each one
+    /// connects, so no peak is too short to show.
+    pub fn take_most_clients(&self) -> usize {
+        let mut links = self.shared.links.lock().unwrap();
+        let now = links.clients();
+        mem::replace(&mut links.most_clients, now)
+    }
+
     fn open_links(&self) -> Vec<Arc<Link>> {
-        let links = self.shared.links.lock().unwrap();
-        links.open.iter().filter_map(Weak::upgrade).collect()
+        self.shared.links.lock().unwrap().iter().collect()
     }
 
     fn set_flow_of_open_links(&self, flow: Flow) {
@@ -178,6 +199,17 @@ impl Shared {
         if let Ok(server) = server {
             let link = Link::start(client, server, links.new_flow, self.meter.clone());
             links.open.push(link);
+            links.most_clients = links.most_clients.max(links.clients());
         }
+    }
+}
+
+impl Links {
+    fn iter(&self) -> impl Iterator<Item = Arc<Link>> {
+        self.open.iter().filter_map(Weak::upgrade)
+    }
+
+    fn clients(&self) -> usize {
+        self.iter().filter(|link| !link.client_has_left()).count()
     }
 }

@@ -66,6 +66,8 @@ fn silence_holds_back_data_and_closes_until_it_ends() {
     network.proxy.silence_open_links();
     client.write_all(b"late").unwrap();
     drop(client);
+    eventually("the client has left", || network.proxy.clients() == 0);
+    assert_eq!(network.proxy.take_most_clients(), 1);
     round_trip(&mut network.link());
     hears_nothing(&server);
     network.proxy.resume();

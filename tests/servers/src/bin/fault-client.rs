@@ -1,0 +1,5 @@
+//! The process in which the fault tests run their pool.
+
+fn main() {
+    server_tests::faults::run_client();
+}

@@ -1,0 +1,119 @@
+//! The two pools behind one face.
+
+use std::error::Error;
+use std::ops::DerefMut;
+use std::time::Duration;
+
+use ebbpool::imap::{Connection, ImapManager};
+use ebbpool::{Call, Manager, Observer};
+
+use super::report;
+use crate::faults::protocol::{Event, Span, now};
+use crate::faults::{
+    ACQUIRE_TIMEOUT, CHECK_TIMEOUT, CONNECT_TIMEOUT, Contender, LARGEST_SIZE, MAX_SIZE,
+};
+
+pub(super) trait Lender: Clone + Send + Sync + 'static {
+    type Connection;
+
+    fn lend(&self) -> Result<impl DerefMut<Target = Self::Connection>, Box<dyn Error>>;
+
+    fn open(&self) -> usize;
+
+    /// Resizes or invalidates the pool.
+    fn disturb(&self, rng: &mut fastrand::Rng);
+}
+
+pub(super) fn build_ebbpool<M: Manager>(manager: M, contender: Contender) -> ebbpool::Pool<M> {
+    let mut builder = ebbpool::Pool::builder(manager)
+        .max_size(MAX_SIZE)
+        .acquire_timeout(ACQUIRE_TIMEOUT)
+        .check_timeout(CHECK_TIMEOUT)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .observer(Reporter);
+    if contender == Contender::Strict {
+        builder = builder.max_abandoned(0);
+    }
+    builder.build().unwrap()
+}
+
+struct Reporter;
+
+impl Observer for Reporter {
+    fn on_open(&self, _: &str, _: u64, took: Duration) {
+        let until = now();
+        report(Event::Login(Span {
+            from: until - took,
+            until,
+        }));
+    }
+
+    fn on_abandon(&self, _: &str, _: Call) {
+        report(Event::Abandoned);
+    }
+}
+
+impl<M: Manager> Lender for ebbpool::Pool<M> {
+    type Connection = M::Connection;
+
+    fn lend(&self) -> Result<impl DerefMut<Target = M::Connection>, Box<dyn Error>> {
+        Ok(self.get()?)
+    }
+
+    fn open(&self) -> usize {
+        self.status().open
+    }
+
+    fn disturb(&self, rng: &mut fastrand::Rng) {
+        if rng.u8(..4) == 0 {
+            self.invalidate();
+        } else {
+            let max = rng.usize(1..=LARGEST_SIZE);
+            self.resize(rng.usize(..=max), max).unwrap();
+        }
+    }
+}
+
+pub(super) fn build_r2d2<M: r2d2::ManageConnection>(manager: M) -> r2d2::Pool<M> {
+    r2d2::Pool::builder()
+        .max_size(MAX_SIZE as u32)
+        .connection_timeout(ACQUIRE_TIMEOUT)
+        .build_unchecked(manager)
+}
+
+impl<M: r2d2::ManageConnection> Lender for r2d2::Pool<M> {
+    type Connection = M::Connection;
+
+    fn lend(&self) -> Result<impl DerefMut<Target = M::Connection>, Box<dyn Error>> {
+        Ok(self.get()?)
+    }
+
+    fn open(&self) -> usize {
+        self.state().connections as usize
+    }
+
+    fn disturb(&self, _: &mut fastrand::Rng) {
+        unreachable!("r2d2 can neither resize nor invalidate");
+    }
+}
+
+/// IMAP for r2d2, which has no manager of its own: it pings with NOOP, and gets ebbpool's socket
+/// timeouts and its test for a broken session.
+pub(super) struct NoopManager(pub(super) ImapManager);
+
+impl r2d2::ManageConnection for NoopManager {
+    type Connection = Connection;
+    type Error = ebbpool::imap::Error;
+
+    fn connect(&self) -> Result<Connection, Self::Error> {
+        self.0.connect(CONNECT_TIMEOUT)
+    }
+
+    fn is_valid(&self, conn: &mut Connection) -> Result<(), Self::Error> {
+        conn.noop().map_err(ebbpool::imap::Error::Check)
+    }
+
+    fn has_broken(&self, conn: &mut Connection) -> bool {
+        self.0.on_release(conn) == ebbpool::Release::Broken
+    }
+}

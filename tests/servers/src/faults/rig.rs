@@ -1,0 +1,159 @@
+//! A server, a proxy and a client, wired together.
+
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use super::census::Census;
+use super::journal::Journal;
+use super::protocol::{Contender, Order, now};
+use super::remote::Remote;
+use super::target::Target;
+use super::{Audit, Fault, MAX_SIZE, Outcome, ServerKind, Usage};
+use crate::{Options, Proxy, eventually};
+
+/// How long after a fault a pool gets to recover, before that is called never.
+const GIVE_UP: Duration = Duration::from_secs(20);
+
+/// A pool under load in a process of its own, and all that it connects to.
+pub struct Rig {
+    // Declared first, because it reads from the rest.
+    _census: Census,
+    client: Remote,
+    /// The pool under test.
+    pub contender: Contender,
+    /// What it connects to.
+    pub kind: ServerKind,
+    baseline: Usage,
+    journal: Arc<Mutex<Journal>>,
+    pub(super) proxy: Proxy,
+    pub(super) server: Arc<dyn Target>,
+}
+
+impl Rig {
+    /// Returns once the load is running. `client` must start a program that calls
+    /// [`run_client`](super::run_client).
+    pub fn start(client: Command, contender: Contender, kind: ServerKind, tls: bool) -> Self {
+        // Taking turns also staggers the rigs' faults, and so their bursts of logins.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let options = Options::new();
+        let server = kind.start(if tls { options.tls() } else { options });
+        let proxy = Proxy::new(server.address());
+        let journal = Arc::<Mutex<Journal>>::default();
+        let client = Remote::start(client, journal.clone());
+        let record = {
+            let journal = journal.clone();
+            move |sample| journal.lock().unwrap().samples.push(sample)
+        };
+        let rig = Self {
+            _census: Census::start(server.clone(), client.process(), record),
+            baseline: Usage::of(client.process()),
+            client,
+            contender,
+            kind,
+            journal,
+            proxy,
+            server,
+        };
+        let endpoint = rig.server.endpoint(rig.proxy.address());
+        rig.order(Order::BuildPool(contender, endpoint));
+        rig.order(Order::StartLoad);
+        // The fault should meet a full pool.
+        rig.before_release(|| ());
+        let filled = now();
+        eventually("the load is served", || {
+            rig.journal().served_after(filled).is_some()
+        });
+        rig
+    }
+
+    /// Causes a fault, lifts it, and watches the pool recover.
+    pub fn suffer(&self, fault: Fault) -> Outcome {
+        self.proxy.take_most_clients();
+        let accepted = self.proxy.accepted();
+        let began = fault.inflict(self);
+        let lifted = now();
+        let connects = self.proxy.accepted() - accepted;
+        while !self.journal().has_settled(fault, lifted) && now() < lifted + GIVE_UP {
+            thread::sleep(Duration::from_millis(50));
+        }
+
+        self.proxy.cut_silent_links();
+        Outcome {
+            fault,
+            began,
+            lifted,
+            connects,
+            most_clients: self.proxy.take_most_clients(),
+            journal: self.journal().since(began),
+        }
+    }
+
+    /// Stops the load, and holds every job so far against what the server has.
+    pub fn audit(&self) -> Audit {
+        self.order(Order::StopLoad);
+        Audit::new(&self.journal().jobs, &*self.server)
+    }
+
+    /// How many connections the pool lends at once, up to [`MAX_SIZE`].
+    pub fn capacity(&self) -> usize {
+        self.order(Order::BorrowAll)
+    }
+
+    /// How many connections are open: by the pool's count, the proxy's and the server's.
+    pub fn open_connections(&self) -> [usize; 3] {
+        let by_pool = self.order(Order::CountOpen);
+        [by_pool, self.proxy.clients(), self.server.connections()]
+    }
+
+    /// Drops the pool. The client lives on.
+    pub fn drop_pool(&self) {
+        self.order(Order::DropPool);
+    }
+
+    /// What the client held before it built the pool.
+    pub fn baseline(&self) -> Usage {
+        self.baseline
+    }
+
+    /// What it holds now.
+    pub fn usage(&self) -> Usage {
+        Usage::of(self.client.process())
+    }
+
+    /// What it has held, ten times a second.
+    pub fn usage_history(&self) -> Vec<Usage> {
+        self.journal().samples.iter().map(|s| s.usage).collect()
+    }
+
+    /// Acts while every connection is lent and about to be released, so that a hang meets the
+    /// pool's own calls and not just a borrower's.
+    pub(super) fn before_release<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.order(Order::Park(match self.contender {
+            Contender::Restless { .. } => 1,
+            _ => MAX_SIZE,
+        }));
+        let result = act();
+        self.order(Order::Unpark);
+        result
+    }
+
+    pub(super) fn kill_connections(&self) {
+        match (self.kind, self.contender) {
+            // PgBouncer's KILL has crashed it amid logins, and this pool is always logging in.
+            (ServerKind::PgBouncer, Contender::Restless { .. }) => self.server.restart(),
+            _ => self.server.kill_connections(),
+        }
+    }
+
+    pub(super) fn order(&self, order: Order) -> usize {
+        self.client.order(order)
+    }
+
+    fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap()
+    }
+}
