@@ -3,12 +3,14 @@
 
 mod backoff;
 mod decision;
+mod guard;
 mod load;
 mod queue;
 mod signals;
 mod sizer;
 mod time;
 mod tuning;
+mod window;
 
 pub(crate) use backoff::Backoff;
 pub use decision::Decision;

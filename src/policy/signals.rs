@@ -21,7 +21,8 @@ impl Pressure {
         Self {
             value: 0.0,
             alpha,
-            scale: log_millis(target_wait).max(f64::MIN_POSITIVE),
+            // Even the most patient pool must grow in the end, or nested borrowers would hang.
+            scale: log_millis(target_wait.min(Duration::from_secs(3600))).max(f64::MIN_POSITIVE),
             sampled: now,
         }
     }
@@ -74,38 +75,40 @@ impl Idleness {
     }
 }
 
-/// The highest count seen in the last one to two spans.
+/// The highest count seen in the last one to one and a half spans.
 #[derive(Debug)]
 pub(super) struct Peak {
-    span: Duration,
-    since: Time,
-    current: usize,
-    previous: usize,
+    half_span: Duration,
+    /// The highest count in each of the last half spans, newest first.
+    highest: [usize; 3],
+    /// When the newest of them ends.
+    turnover: Time,
 }
 
 impl Peak {
     pub(super) fn new(span: Duration, now: Time) -> Self {
         Self {
-            span,
-            since: now,
-            current: 0,
-            previous: 0,
+            half_span: span / 2,
+            highest: [0; 3],
+            turnover: now + span / 2,
         }
     }
 
     pub(super) fn sample(&mut self, now: Time, count: usize) {
-        let end = self.since + self.span;
-        if now >= end + self.span {
-            *self = Self::new(self.span, now);
-        } else if now >= end {
-            self.previous = std::mem::take(&mut self.current);
-            self.since = end;
+        while now >= self.turnover {
+            let [newest, middle, _] = self.highest;
+            self.highest = [0, newest, middle];
+            if self.get() == 0 {
+                self.turnover = now + self.half_span;
+                break;
+            }
+            self.turnover = self.turnover + self.half_span;
         }
-        self.current = self.current.max(count);
+        self.highest[0] = self.highest[0].max(count);
     }
 
     pub(super) fn get(&self) -> usize {
-        self.current.max(self.previous)
+        self.highest.into_iter().fold(0, usize::max)
     }
 }
 

@@ -2,10 +2,11 @@
 //!
 //! Two averages move a target between the least and the greatest size: pressure (how long callers
 //! wait) raises it, and idleness lowers it, though never below the recent peak of use. Connections
-//! open only for callers who wait.
+//! open only for callers who wait, and only under the ceiling of the congestion guard.
 
 use std::time::Duration;
 
+use super::guard::Guard;
 use super::signals::{Idleness, PRESSURE_TICK, Peak, Pressure, Usual};
 use super::{Decision, Load, Sizing, Time};
 
@@ -25,6 +26,8 @@ pub(crate) struct Sizer {
     connect: Usual,
     /// When a caller was first denied a connect, unless someone has been served since.
     denied: Option<Time>,
+    guard: Guard,
+    /// Lent connections that the ceiling does not count.
     long_held: usize,
     last_tick: Time,
     /// The pause between two steps of shrinking.
@@ -49,6 +52,7 @@ impl Sizer {
             reset: Usual::default(),
             connect: Usual::default(),
             denied: None,
+            guard: Guard::new(min, max),
             long_held: 0,
             last_tick: now,
             shrink_tick,
@@ -60,18 +64,25 @@ impl Sizer {
     pub(crate) fn resize(&mut self, min: usize, max: usize) {
         (self.sizing.min, self.sizing.max) = (min, max);
         self.target = self.target.clamp(min.max(1), max);
+        self.guard.resize(min, max);
     }
 
     /// `load` is from just after the checkout, but its `oldest_wait` from just before.
     pub(crate) fn on_checkout(&mut self, now: Time, load: &Load) {
         self.denied = None;
-        self.peak.sample(now, load.busy());
+        self.observe(now, load);
         self.sample_pressure(now, load);
     }
 
     pub(crate) fn on_return(&mut self, now: Time, held: Duration, load: &Load) {
-        self.hold.sample(held);
-        self.peak.sample(now, load.busy());
+        let long_hold = self.long_hold();
+        if held > long_hold {
+            self.long_held = self.long_held.saturating_sub(1);
+        }
+        // One very long hold must not redefine what is usual.
+        self.hold.sample(held.min(2 * long_hold));
+        self.observe(now, load);
+        self.consult_guard(|guard| guard.on_return(now, held, load));
     }
 
     /// A release ping passed.
@@ -88,7 +99,9 @@ impl Sizer {
     /// no harm.
     pub(crate) fn on_tick(&mut self, now: Time, load: &Load, long_held: usize) {
         self.long_held = long_held;
-        self.peak.sample(now, load.busy());
+        self.observe(now, load);
+        let long_hold = self.long_hold();
+        self.consult_guard(|guard| guard.on_tick(now, long_hold));
         self.idleness.sample(now, load.idle, load.size());
         if load.waiting == 0 {
             self.pressure.decay(now, Duration::ZERO);
@@ -108,13 +121,18 @@ impl Sizer {
     /// How long a hold must be for the guard to leave it out of its count.
     pub(crate) fn long_hold(&self) -> Duration {
         let few_holds = Duration::from_secs_f64((5.0 * self.hold.seconds).min(3600.0));
-        few_holds.max(self.sizing.target_wait.min(Duration::from_secs(1)))
+        // Holds are timed by a coarse clock, and nobody should starve for long.
+        let (least, most) = (Duration::from_millis(10), Duration::from_secs(1));
+        few_holds.max(self.sizing.target_wait.clamp(least, most))
     }
 
     /// When [`Self::on_tick`] is next due: never, once the pool is quiet at its least size.
     pub(crate) fn next_tick(&self, load: &Load) -> Time {
-        if load.waiting > 0 && (!self.is_pressed() || self.target < self.wanted(load)) {
+        let limiting = self.guard.is_limiting();
+        if load.waiting > 0 && (limiting || !self.is_pressed() || self.target < self.wanted(load)) {
             self.last_tick + PRESSURE_TICK
+        } else if limiting {
+            self.next_shrink.min(self.guard.lifts_at())
         } else if load.open() > self.sizing.min || self.pressure.value > NO_PRESSURE {
             self.next_shrink
         } else {
@@ -154,8 +172,7 @@ impl Sizer {
 
     /// The most connections that may be lent at once.
     pub(crate) fn lendable(&self) -> usize {
-        let exempt = if self.sizing.guard { self.long_held } else { 0 };
-        self.ceiling().saturating_add(exempt).min(self.sizing.max)
+        (self.ceiling().saturating_add(self.long_held)).min(self.sizing.max)
     }
 
     /// Takes the decisions made since the last call.
@@ -168,7 +185,7 @@ impl Sizer {
     }
 
     pub(crate) fn ceiling(&self) -> usize {
-        self.sizing.max
+        self.guard.ceiling()
     }
 
     pub(crate) fn pressure(&self) -> f64 {
@@ -177,6 +194,24 @@ impl Sizer {
 
     pub(crate) fn idleness(&self) -> f64 {
         self.idleness.value
+    }
+
+    fn observe(&mut self, now: Time, load: &Load) {
+        // A waiter shows that one more would have been busy. Without that, connections that open
+        // just too late for one burst would be closed before the next.
+        self.peak.sample(now, load.busy() + load.waiting.min(1));
+        self.guard.observe(now, load, self.long_held);
+    }
+
+    /// Lets the guard act, if it is on, and records any move of its ceiling.
+    fn consult_guard(&mut self, event: impl FnOnce(&mut Guard)) {
+        let before = self.ceiling();
+        if self.sizing.guard {
+            event(&mut self.guard);
+        }
+        if self.ceiling() != before {
+            self.decisions.push(self.guard.decision());
+        }
     }
 
     fn is_pressed(&self) -> bool {
@@ -188,15 +223,14 @@ impl Sizer {
         (load.lent + load.waiting).min(self.lendable())
     }
 
-    /// How many connects may run at once: a few, unless the backlog is here to stay.
+    /// How many connects may run at once: a few, unless the backlog would outlast them. Then as
+    /// many as it takes for the pool to clear such a backlog in a third of a connect's time.
     fn pace(&self, load: &Load) -> usize {
-        let turn = self.hold.seconds + self.reset.seconds;
-        let clears_in = load.waiting as f64 * turn / load.open().max(1) as f64;
-        if clears_in > self.connect.seconds / 4.0 {
-            load.waiting.max(4)
-        } else {
-            (load.open() / 2).max(4)
-        }
+        let backlog = load.waiting as f64 * (self.hold.seconds + self.reset.seconds);
+        let needed = (3.0 * backlog / self.connect.seconds.max(1e-3)) as usize;
+        (needed.saturating_sub(load.open()))
+            .max(load.open() / 2)
+            .max(4)
     }
 
     fn sample_pressure(&mut self, now: Time, load: &Load) {
