@@ -51,8 +51,15 @@ fn callers_in_a_loop_do_not_outrun_the_back_off() {
 fn the_first_connect_runs_alone_for_a_second_and_then_holds_up_nobody() {
     let (rig, started) = (Rig::new(4), Instant::now());
     let _gate = rig.fake.gate_next(Connect, 1);
-    assert_eq!(ids(&served(rig.waiters(3))), [2, 3, 4]);
+    assert_eq!(ids(&crowd(3, |_| rig.get().unwrap())), [2, 3, 4]);
     assert!(rig.fake.calls(Connect)[1].at - started >= SECOND);
+}
+
+#[test]
+fn a_later_connect_that_hangs_does_not_hold_up_the_caller_who_started_it() {
+    let rig = after_a_success(Rig::new(2));
+    let _gate = rig.fake.gate_next(Connect, 1);
+    assert_eq!(rig.get().unwrap().id, 3);
 }
 
 #[test]

@@ -60,6 +60,18 @@ fn a_standing_queue_sheds_old_waiters_on_time_alone_and_starts_afresh_once_empty
 }
 
 #[test]
+fn try_get_does_not_stay_behind_a_newer_caller_who_took_its_connection() {
+    let rig = Rig::with(1, |b| b.discipline(Discipline::NewestFirst));
+    let gate = rig.fake.gate(Connect);
+    let (impatient, _newer) = (rig.queue(|pool| pool.try_get()), rig.waiter());
+    drop(gate);
+    assert_matches!(
+        promptly(|| impatient.result()),
+        Ok(_) | Err(Error::QueueFull(_))
+    );
+}
+
+#[test]
 fn a_borrower_cannot_take_back_what_a_waiter_of_a_millisecond_is_owed() {
     for release in RELEASES {
         let rig = Rig::new(1).releasing(release);

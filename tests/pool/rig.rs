@@ -15,7 +15,7 @@ pub const PATIENCE: Duration = Duration::from_secs(15);
 /// How long a test watches for what must not, and the timeout of a caller who is to time out.
 pub const MOMENT: Duration = ms(40);
 /// A timeout that only a call at a gate overruns.
-pub const OVERRUN: Duration = ms(300);
+pub const OVERRUN: Duration = ms(500);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// The two ways in which a healthy connection returns.

@@ -1,0 +1,144 @@
+//! The thresholds between verdicts, which a real pool cannot be steered onto.
+
+use std::panic::Location;
+
+use super::Verdict::*;
+use super::*;
+use crate::insight::{CloseReason, Meter};
+use crate::policy::Time;
+
+const MS: Duration = Duration::from_millis(1);
+
+/// A pool of ten that has served 100 callers on time, with holds of 10 ms.
+struct Case {
+    evidence: Evidence,
+    scene: Scene<'static>,
+    /// The age of each loan, in milliseconds.
+    loans: Vec<u32>,
+}
+
+fn scene() -> Scene<'static> {
+    let mut status = Status::default();
+    (status.open, status.ceiling, status.max_size) = (10, 10, 10);
+    Scene {
+        status,
+        holders: &[],
+        oldest_wait: Duration::ZERO,
+        failure: None,
+        hanging: false,
+        long_hold: None,
+        turning_away: false,
+    }
+}
+
+impl Case {
+    /// Callers queued for two seconds, with this many lent and the rest in resets.
+    fn queue(&mut self, lent: usize, late: u64) -> &mut Self {
+        let mut load = Load::default();
+        (load.lent, load.resetting) = (lent, 10 - lent);
+        self.evidence.recent.observe(2000 * MS, &load, 10);
+        self.evidence.recent.late = late;
+        self
+    }
+}
+
+/// Asserts that the verdict changes between `value` and the next.
+#[track_caller]
+fn assert_threshold(value: u32, verdicts: [Verdict; 2], change: fn(&mut Case, u32)) {
+    let judge = |value| {
+        let mut case = Case {
+            evidence: Evidence {
+                recent: Recent::default(),
+                target_wait: 20 * MS,
+                current_hold: 10 * MS,
+                usual_hold: Some(10 * MS),
+            },
+            scene: scene(),
+            loans: Vec::new(),
+        };
+        case.evidence.recent.loans = 100;
+        change(&mut case, value);
+        let holder = |&age| Holder {
+            connection: 1,
+            location: Location::caller(),
+            held: age * MS,
+        };
+        let holders = &case.loans.iter().map(holder).collect::<Vec<_>>();
+        case.scene.status.in_use = holders.len();
+        Diagnosis::new(
+            case.evidence,
+            &Scene {
+                holders,
+                ..case.scene
+            },
+        )
+        .verdict()
+    };
+    assert_eq!([value, value + 1].map(judge), verdicts);
+}
+
+#[test]
+fn a_pool_suffers_once_over_5_percent_are_late_or_one_has_waited_five_targets() {
+    assert_threshold(5, [Healthy, Undersized], |c, late| {
+        _ = c.queue(10, late.into())
+    });
+    assert_threshold(100, [Healthy, Undersized], |c, waited| {
+        c.queue(10, 0).scene.oldest_wait = waited * MS;
+    });
+    assert_threshold(20, [Healthy, Undersized], |c, waited| {
+        (c.queue(10, 0).scene.status.waiting, c.scene.oldest_wait) = (6, waited * MS);
+    });
+}
+
+#[test]
+fn a_pool_is_full_from_60_percent_lent_and_its_server_slow_past_twice_the_usual_hold() {
+    assert_threshold(5, [SlowPings, Undersized], |c, lent| {
+        _ = c.queue(lent as usize, 50)
+    });
+    assert_threshold(21, [Undersized, ServerSlow], |c, hold| {
+        c.queue(10, 50).evidence.current_hold = hold * MS;
+    });
+    assert_threshold(21, [Undersized, ServerSlow], |c, age| {
+        c.queue(10, 50).loans = vec![age; 10]
+    });
+}
+
+#[test]
+fn loans_are_too_long_once_half_have_lasted_a_second_and_ten_holds() {
+    assert_threshold(999, [ServerSlow, HeldTooLong], |c, age| {
+        c.queue(10, 50).loans = vec![age; 10]
+    });
+    assert_threshold(1999, [ServerSlow, HeldTooLong], |c, age| {
+        (c.queue(10, 50).loans, c.evidence.current_hold) = (vec![age; 10], 200 * MS);
+    });
+    assert_threshold(4, [ServerSlow, HeldTooLong], |c, long| {
+        c.queue(10, 50).loans = (0..10).map(|loan| u32::from(loan < long) * 5000).collect();
+    });
+}
+
+#[test]
+fn churn_takes_ten_losses_and_twice_the_size() {
+    assert_threshold(19, [Healthy, Churning], |c, lost| {
+        c.evidence.recent.losses = lost.into()
+    });
+    assert_threshold(9, [Healthy, Churning], |c, lost| {
+        (c.evidence.recent.losses, c.scene.status.open) = (lost.into(), 1);
+    });
+}
+
+#[test]
+fn trouble_is_remembered_for_five_to_ten_seconds() {
+    let verdict_at = |turns: &[u32]| {
+        let mut meter = Meter::new(20 * MS, Time::ZERO);
+        (0..20).for_each(|_| meter.on_close(CloseReason::Broken, 1));
+        turns
+            .iter()
+            .for_each(|&at| meter.advance(Time::ZERO + at * MS));
+        meter.diagnose(&scene()).verdict()
+    };
+    let turns: [&[u32]; 4] = [&[9_999], &[5_000, 9_999], &[10_000], &[9_000, 10_000]];
+    assert_eq!(
+        turns.map(verdict_at),
+        [Churning, Churning, Healthy, Healthy]
+    );
+}
