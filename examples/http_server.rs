@@ -1,8 +1,9 @@
 //! A threaded HTTP server over PostgreSQL that stays on time under overload.
 //!
 //! ```text
-//! DATABASE_URL=postgres://… cargo run --features postgres --example http_server
+//! DATABASE_URL=postgres://… cargo run --features postgres,metrics --example http_server
 //! curl 'localhost:8080/work?ms=20'
+//! curl localhost:8080/metrics
 //! ```
 //!
 //! Each request has a deadline. The pool's queue is short, a request waits only while that leaves
@@ -11,11 +12,14 @@
 use std::error::Error;
 use std::io::Cursor;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use ebbpool::metrics::Publisher;
 use ebbpool::postgres::PostgresManager;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use postgres::NoTls;
 use postgres::error::SqlState;
 use tiny_http::{Header, Method, Request, Server};
@@ -23,7 +27,7 @@ use tiny_http::{Header, Method, Request, Server};
 type Pool = ebbpool::Pool<PostgresManager<NoTls>>;
 type Response = tiny_http::Response<Cursor<Vec<u8>>>;
 
-/// Serves GET /work?ms=N, which runs a query that takes N milliseconds.
+/// Serves GET /work?ms=N, which runs a query that takes N milliseconds, and GET /metrics.
 #[derive(Parser)]
 struct Options {
     /// A URL or key=value string
@@ -32,6 +36,9 @@ struct Options {
     /// Where to listen
     #[arg(long, default_value = "127.0.0.1:8080")]
     listen: String,
+    /// The pool's name in errors and metrics
+    #[arg(long, default_value = "http")]
+    name: String,
     /// The most connections, and the most requests that may wait for one
     #[arg(long, default_value_t = 8)]
     max_size: usize,
@@ -59,7 +66,7 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error + Send + Sync>> {
     let manager = PostgresManager::parse(&options.database, NoTls)?
         .setup(format!("SET statement_timeout = {}", options.query_ms));
     let pool = Pool::builder(manager)
-        .name("http")
+        .name(&options.name)
         .max_size(options.max_size)
         .max_waiters(options.max_size)
         .build()?;
@@ -67,14 +74,16 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error + Send + Sync>> {
     drop(pool.get()?);
     pool.warm_up(Duration::from_secs(10))?;
 
+    let metrics = Arc::new(Metrics::install(&pool)?);
     let server = Server::http(&options.listen)?;
     println!("listening on http://{}", server.server_addr());
     // A thread for each request leaves the pool's as the only queue. It also bounds the threads,
     // since a request that finds the queue full ends at once.
     for request in server.incoming_requests() {
         let (pool, start_by) = (pool.clone(), Instant::now() + longest_wait);
+        let metrics = Arc::clone(&metrics);
         thread::spawn(move || {
-            let response = route(&request, &pool, start_by);
+            let response = route(&request, &pool, &metrics, start_by);
             // The client may have hung up.
             let _ = request.respond(response);
         });
@@ -82,13 +91,14 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error + Send + Sync>> {
     Ok(())
 }
 
-fn route(request: &Request, pool: &Pool, start_by: Instant) -> Response {
+fn route(request: &Request, pool: &Pool, metrics: &Metrics, start_by: Instant) -> Response {
     let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
     match (request.method(), path) {
         (Method::Get, "/work") => match query.strip_prefix("ms=").map(str::parse) {
             Some(Ok(millis)) => work(pool, start_by, millis),
             _ => text(400, "expected /work?ms=<whole number>"),
         },
+        (Method::Get, "/metrics") => metrics.scrape(),
         _ => text(404, "try /work?ms=20"),
     }
 }
@@ -113,6 +123,30 @@ fn work(pool: &Pool, start_by: Instant, millis: u32) -> Response {
             eprintln!("500: {error:?}");
             text(500, "the query failed")
         }
+    }
+}
+
+/// The pool's figures in Prometheus's format. They need no connection, so they work in an outage.
+struct Metrics {
+    publisher: Publisher<PostgresManager<NoTls>>,
+    exporter: PrometheusHandle,
+}
+
+impl Metrics {
+    fn install(pool: &Pool) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        let seconds = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0];
+        let exporter = PrometheusBuilder::new().set_buckets(&seconds)?;
+        Ok(Self {
+            // This exporter takes a backslash in a label to be an escape already.
+            publisher: Publisher::named(pool, &pool.name().replace('\\', r"\\")),
+            exporter: exporter.install_recorder()?,
+        })
+    }
+
+    fn scrape(&self) -> Response {
+        self.publisher.publish();
+        let format = Header::from_bytes("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+        Response::from_data(self.exporter.render()).with_header(format.expect("a valid header"))
     }
 }
 

@@ -115,6 +115,11 @@ impl Dialogue {
         self.idle && self.turn == Turn::Invited && !self.mid_line
     }
 
+    /// Whether the server accepted the newest command.
+    pub(super) fn ended_in_ok(&self) -> bool {
+        has_status(&self.line, &String::from_utf8_lossy(&self.tag), "OK")
+    }
+
     pub(super) fn last_line(&self) -> &[u8] {
         &self.line
     }

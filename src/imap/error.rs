@@ -37,6 +37,9 @@ pub enum Error {
     /// The server cannot be used safely as configured, so it was sent no credentials.
     #[error("{0}")]
     Unsuitable(&'static str),
+    /// Preparing a session failed, though the server refused nothing.
+    #[error("the set-up of the IMAP session failed")]
+    Setup(#[source] imap::Error),
     /// The server did not answer a ping or a reset as it should.
     #[error("the IMAP session failed its check")]
     Check(#[source] imap::Error),
@@ -59,9 +62,11 @@ impl Error {
         match self {
             Self::Refused(refusal) => refusal.failure(),
             Self::Tls(AlertReceived(InternalError) | DecryptError) => Failure::Transient,
-            Self::Invalid(_) | Self::Roots(_) | Self::Tls(_) | Self::Unsuitable(_) => {
-                Failure::Permanent
-            }
+            Self::Invalid(_)
+            | Self::Roots(_)
+            | Self::Tls(_)
+            | Self::Unsuitable(_)
+            | Self::Setup(_) => Failure::Permanent,
             Self::Token(_) | Self::Io { .. } | Self::Check(_) | Self::Altered(_) => {
                 Failure::Transient
             }

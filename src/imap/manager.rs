@@ -145,6 +145,7 @@ impl Manager for ImapManager {
         client.greeting_read = true;
         let command = login.command(&client.capabilities().map_err(in_login)?)?;
         let mut session = login.send(command, client).map_err(in_login)?;
+        link.lock().logging_in = false;
         if let Some(setup) = &self.setup {
             setup(&mut session).map_err(in_setup)?;
         }
@@ -179,7 +180,7 @@ fn explain(error: imap::Error, phase: Phase, link: &SharedLink, secrets: &[Strin
     let line = link.dialogue.last_line();
     match error {
         imap::Error::Io(source) if !has_status(line, "*", "BYE") => Error::io(phase, source),
-        imap::Error::Validate(_) => Error::Invalid("a set-up command holds a forbidden character"),
+        _ if phase == Phase::Setup && link.dialogue.ended_in_ok() => Error::Setup(error),
         _ => Error::Refused(Refusal::new(phase, line, secrets)),
     }
 }

@@ -41,6 +41,9 @@ pub(super) struct Link {
     pub(super) deadline: Option<Deadline>,
     /// How long the borrower's `IDLE` is meant to wait.
     pub(super) idle_timeout: Option<Duration>,
+    /// Until the login is over, the crate is shown only ASCII. It cannot parse a reply that holds
+    /// more, such as one that welcomes a user by an accented name.
+    pub(super) logging_in: bool,
     io_timeout: Duration,
     failure: Option<ErrorKind>,
 }
@@ -51,6 +54,7 @@ impl Link {
             dialogue: Dialogue::default(),
             deadline: Some(deadline),
             idle_timeout: None,
+            logging_in: true,
             io_timeout,
             failure: None,
         }))

@@ -50,7 +50,12 @@ impl Stream {
         };
         let length = line.read(buf)?;
         self.transport.consume(length);
-        self.link.lock().dialogue.on_read(&buf[..length]);
+        let mut link = self.link.lock();
+        link.dialogue.on_read(&buf[..length]);
+        if link.logging_in {
+            let beyond_ascii = buf[..length].iter_mut().filter(|byte| !byte.is_ascii());
+            beyond_ascii.for_each(|byte| *byte = b'?');
+        }
         Ok(length)
     }
 

@@ -56,6 +56,10 @@ fn it_reads_every_mailbox_over_a_few_sessions_and_changes_nothing() {
     }
     eventually("its sessions end", || server.connections() == 1);
     assert!(server.log().matches("Login: user=").count() <= 1 + 2 * 3);
+
+    // With this test's own session, that leaves it one.
+    server.limit_connections(Some(2));
+    assert_eq!(rows(&mailboxes(&server).output().unwrap()), expected);
 }
 
 #[test]

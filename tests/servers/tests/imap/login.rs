@@ -47,6 +47,12 @@ fn accents_travel_in_base64_where_the_server_allows() {
 }
 
 #[test]
+fn a_server_may_welcome_an_accented_name() {
+    let server = Fake::new(&[("LOGIN", "* OK Bonjour, zoë\r\n$ OK zoë authenticated\r\n")]);
+    connect(&plaintext(server.port)).noop().unwrap();
+}
+
+#[test]
 fn a_line_break_in_a_credential_is_refused_before_anything_is_sent() {
     let server = Fake::new(&[]);
     for (credentials, field) in [

@@ -95,6 +95,16 @@ fn only_an_ok_greeting_leads_to_a_login() {
 }
 
 #[test]
+fn a_failed_set_up_fails_the_connect_with_its_own_cause() {
+    let server = Dovecot::new();
+    for (mailbox, cause) in [("missing", "doesn't exist"), ("a\nb", "Invalid character")] {
+        let manager =
+            plaintext(server.port()).setup(move |session| session.select(mailbox).map(drop));
+        assert_fails(&manager, Permanent, cause);
+    }
+}
+
+#[test]
 fn a_closed_port_is_transient() {
     let port = Port::reserve();
     assert_fails(&plaintext(port.address().port()), Transient, "refused");

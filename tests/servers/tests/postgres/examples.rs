@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::{fs, thread};
 
+use prometheus_parse::{Scrape, Value};
 use server_tests::{PASSWORD, Postgres, Server, eventually, example};
 
 use crate::support::SERVER;
@@ -28,11 +29,15 @@ impl HttpServer {
     }
 
     fn status(&self, path: &str) -> u16 {
+        self.get(path).split(' ').nth(1).unwrap().parse().unwrap()
+    }
+
+    fn get(&self, path: &str) -> String {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
-        response.split(' ').nth(1).unwrap().parse().unwrap()
+        response
     }
 }
 
@@ -75,6 +80,41 @@ fn the_http_server_refuses_a_request_that_finds_the_queue_full() {
             assert_eq!(statuses, [200, 503]);
         });
     });
+}
+
+#[test]
+fn the_http_servers_metrics_parse_whatever_the_pools_name() {
+    let name = "a\"b\"},c\\d\\\\e\\\"f\\n\nforged{}é\\\n\\";
+    let options = format!("--deadline-ms 120000 --query-ms 60000 --name {name}");
+    let http = HttpServer::start(&SERVER, &options);
+    assert_eq!([(); 3].map(|()| http.status("/work?ms=20")), [200; 3]);
+    let response = http.get("/metrics");
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    assert!(head.contains("text/plain; version=0.0.4"), "{head}");
+
+    // The parser skips what it cannot read, so it also gets each line alone.
+    let parse = |text: &str| Scrape::parse(text.lines().map(|line| Ok(line.into()))).unwrap();
+    for line in body
+        .lines()
+        .filter(|l| !l.is_empty() && !l.starts_with('#'))
+    {
+        let samples = parse(line).samples;
+        let pools = samples
+            .iter()
+            .map(|s| s.labels.get("db_client_connection_pool_name"));
+        assert_eq!(Vec::from_iter(pools), [Some(name)], "{line}");
+    }
+
+    let samples = parse(body).samples;
+    let value = |metric: &str| &samples.iter().find(|s| s.metric == metric).unwrap().value;
+    assert_eq!(value("db_client_connection_max"), &Value::Gauge(1.0));
+    // The server borrows once as it starts.
+    assert_eq!(value("ebbpool_checkouts"), &Value::Counter(4.0));
+    let Value::Histogram(holds) = value("db_client_connection_use_time") else {
+        panic!("{body}")
+    };
+    let within = |seconds| holds.iter().find(|b| b.less_than == seconds).unwrap().count;
+    assert!(within(f64::INFINITY) - within(0.01) >= 3.0, "{body}");
 }
 
 #[test]
