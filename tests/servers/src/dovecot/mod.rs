@@ -1,11 +1,13 @@
 //! A throw-away Dovecot.
 
+mod tokens;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::Signal;
 use nix::unistd::Group;
@@ -15,17 +17,30 @@ use crate::folder::OWNER;
 use crate::process::{find_program, run, terminate_all};
 use crate::{Options, PASSWORD, PATIENCE, Port, Process, Server, USER, eventually};
 
+use tokens::TokenService;
+
 const MAX_CONNECTIONS: usize = 200;
 
-/// A Dovecot 2.3 IMAP server. It takes LOGIN, PLAIN, and XOAUTH2 with the password as the token,
-/// and does not slow down after a failed login. It allows 200 connections.
+/// Each user's password, by name.
+type Passwords = Arc<Mutex<BTreeMap<String, String>>>;
+
+/// Dovecot 2.4 renamed many settings, and checks a token with a service and not as a password.
+#[derive(Debug)]
+enum Version {
+    V2_3,
+    V2_4(TokenService),
+}
+
+/// A Dovecot 2.3 or 2.4 IMAP server. It takes LOGIN, PLAIN, and XOAUTH2 with the password as the
+/// token, and does not slow down after a failed login. It allows 200 connections.
 #[derive(Debug)]
 pub struct Dovecot {
     daemon: Daemon,
     /// The plaintext port, when the main one is for TLS.
     second_port: Port,
     options: Mutex<Options>,
-    passwords: Mutex<BTreeMap<String, String>>,
+    passwords: Passwords,
+    version: Version,
 }
 
 impl Dovecot {
@@ -44,16 +59,18 @@ impl Dovecot {
             kill_with: Signal::SIGKILL,
         });
         let version = run(daemon.folder.command(program).arg("--version"));
-        assert!(
-            version.starts_with("2.3."),
-            "these tests need Dovecot 2.3, as in Debian 12 and Ubuntu 24.04, and write its \
-             configuration syntax; found {version}"
-        );
+        let passwords = Passwords::new(Mutex::new([(USER.into(), PASSWORD.into())].into()));
+        let version = match version.get(..4) {
+            Some("2.3.") => Version::V2_3,
+            Some("2.4.") => Version::V2_4(TokenService::start(passwords.clone())),
+            _ => panic!("these tests can configure Dovecot 2.3 and 2.4, but found {version}"),
+        };
         let server = Self {
             daemon,
             second_port: Port::reserve(),
             options: Mutex::new(options),
-            passwords: Mutex::new([(USER.into(), PASSWORD.into())].into()),
+            passwords,
+            version,
         };
         server.write_settings();
         server.start();
@@ -140,9 +157,11 @@ impl Dovecot {
         let path = self.daemon.folder.path().display();
         let (user, group) = (&OWNER.name, Group::from_gid(OWNER.gid));
         let group = group.unwrap().expect("the account's group has a name").name;
+        let versioned = self.version.settings(self.daemon.folder.path());
         let extra = options.lines(|name, value| format!("{name} = {value}"));
         let settings = format!(
-            "protocols = imap
+            "{versioned}
+             protocols = imap
              listen = 127.0.0.1
              base_dir = {path}/run
              state_dir = {path}/state
@@ -154,23 +173,11 @@ impl Dovecot {
              first_valid_uid = 1
              shutdown_clients = no
              ssl = {ssl}
-             ssl_cert = <{path}/cert.pem
-             ssl_key = <{path}/key.pem
              auth_mechanisms = plain xoauth2
              auth_failure_delay = 0
              auth_username_chars =
-             auth_username_format = %u
-             mail_location = maildir:~
              mail_fsync = never
              mail_max_userip_connections = {MAX_CONNECTIONS}
-             passdb {{
-               driver = passwd-file
-               args = {path}/users
-             }}
-             userdb {{
-               driver = static
-               args = uid={user} gid={group} home={path}/mail/%u
-             }}
              service imap-login {{
                chroot =
                inet_listener imap {{
@@ -189,6 +196,52 @@ impl Dovecot {
              {extra}"
         );
         self.daemon.folder.write("dovecot.conf", &settings);
+    }
+}
+
+impl Version {
+    fn settings(&self, folder: &Path) -> String {
+        let (path, uid, gid) = (folder.display(), OWNER.uid, OWNER.gid);
+        match self {
+            Self::V2_3 => format!(
+                "ssl_cert = <{path}/cert.pem
+                 ssl_key = <{path}/key.pem
+                 auth_username_format = %u
+                 mail_location = maildir:~
+                 passdb {{
+                   driver = passwd-file
+                   args = {path}/users
+                 }}
+                 userdb {{
+                   driver = static
+                   args = uid={uid} gid={gid} home={path}/mail/%u
+                 }}"
+            ),
+            Self::V2_4(tokens) => format!(
+                "dovecot_config_version = 2.4.0
+                 dovecot_storage_version = 2.4.0
+                 ssl_server_cert_file = {path}/cert.pem
+                 ssl_server_key_file = {path}/key.pem
+                 auth_username_format = %{{user}}
+                 mail_driver = maildir
+                 mail_path = ~
+                 passdb passwd-file {{
+                   passwd_file_path = {path}/users
+                 }}
+                 userdb static {{
+                   fields {{
+                     uid = {uid}
+                     gid = {gid}
+                     home = {path}/mail/%{{user}}
+                   }}
+                 }}
+                 oauth2 {{
+                   introspection_mode = auth
+                   introspection_url = {}
+                 }}",
+                tokens.url()
+            ),
+        }
     }
 }
 
