@@ -15,6 +15,9 @@ use crate::{DATABASE, Options, PASSWORD, Postgres, Process, Server, USER};
 
 const MAX_CLIENTS: usize = 200;
 
+/// Unknown to old versions and on in new ones. It is turned off, so that all behave alike.
+const TRACKING: &str = "max_prepared_statements";
+
 /// A PgBouncer in transaction mode. Its sessions are its clients, and its backends are those of
 /// its PostgreSQL.
 #[derive(Debug)]
@@ -48,6 +51,9 @@ impl PgBouncer {
         server.write_users(PASSWORD);
         server.write_settings();
         server.start();
+        if server.has_setting(TRACKING) && !server.options.lock().unwrap().has(TRACKING) {
+            server.set(TRACKING, 0);
+        }
         server
     }
 
@@ -83,6 +89,10 @@ impl PgBouncer {
         self.console.run("RELOAD");
     }
 
+    fn has_setting(&self, name: &str) -> bool {
+        (self.console.run("SHOW CONFIG").iter()).any(|row| row.get("key") == Some(name))
+    }
+
     fn write_users(&self, password: &str) {
         let password = password.replace('"', "\"\"");
         let users = format!("\"admin\" \"{PASSWORD}\"\n\"{USER}\" \"{password}\"\n");
@@ -108,6 +118,7 @@ impl PgBouncer {
              admin_users = admin
              max_client_conn = {MAX_CLIENTS}
              client_tls_sslmode = {tls}
+             client_tls_ca_file = ca.pem
              client_tls_cert_file = cert.pem
              client_tls_key_file = key.pem
              {extra}"

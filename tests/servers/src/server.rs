@@ -43,6 +43,10 @@ impl Options {
         self.settings.push((name.into(), value.to_string()));
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.settings.iter().any(|(other, _)| other == name)
+    }
+
     /// The extra settings, in the syntax that `line` gives them.
     pub(crate) fn lines(&self, line: impl Fn(&str, &str) -> String) -> String {
         (self.settings.iter())

@@ -51,6 +51,8 @@ pub(super) enum Order {
     BorrowAll,
     /// Answers with how many connections the pool says are open.
     CountOpen,
+    /// Has the pool close every connection, and answers with the bytes that are then allocated.
+    WeighEmptyPool,
     DropPool,
 }
 

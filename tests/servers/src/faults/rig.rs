@@ -2,8 +2,8 @@
 
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
 use super::census::Census;
 use super::journal::Journal;
@@ -63,10 +63,7 @@ impl Rig {
         rig.order(Order::StartLoad);
         // The fault should meet a full pool.
         rig.before_release(|| ());
-        let filled = now();
-        eventually("the load is served", || {
-            rig.journal().served_after(filled).is_some()
-        });
+        rig.wait_for_service();
         rig
     }
 
@@ -109,6 +106,16 @@ impl Rig {
         [by_pool, self.proxy.clients(), self.server.connections()]
     }
 
+    /// The bytes on the client's heap with the load paused and every connection closed. They are
+    /// counted only if its global allocator is [`stats_alloc::INSTRUMENTED_SYSTEM`].
+    pub fn heap_at_rest(&self) -> usize {
+        self.order(Order::StopLoad);
+        let bytes = self.order(Order::WeighEmptyPool);
+        self.order(Order::StartLoad);
+        self.wait_for_service();
+        bytes
+    }
+
     /// Drops the pool. The client lives on.
     pub fn drop_pool(&self) {
         self.order(Order::DropPool);
@@ -124,9 +131,10 @@ impl Rig {
         Usage::of(self.client.process())
     }
 
-    /// What it has held, ten times a second.
-    pub fn usage_history(&self) -> Vec<Usage> {
-        self.journal().samples.iter().map(|s| s.usage).collect()
+    /// The most that it has held since the last call, looked at ten times a second.
+    pub fn take_peak_usage(&self) -> Usage {
+        let samples = mem::take(&mut self.journal().samples);
+        (samples.iter()).fold(self.usage(), |peak, sample| peak.max_of_each(sample.usage))
     }
 
     /// Acts while every connection is lent and about to be released, so that a hang meets the
@@ -151,6 +159,13 @@ impl Rig {
 
     pub(super) fn order(&self, order: Order) -> usize {
         self.client.order(order)
+    }
+
+    fn wait_for_service(&self) {
+        let start = now();
+        eventually("the load is served", || {
+            self.journal().served_after(start).is_some()
+        });
     }
 
     fn journal(&self) -> MutexGuard<'_, Journal> {

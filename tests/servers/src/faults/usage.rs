@@ -16,6 +16,14 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub(super) fn max_of_each(self, other: Self) -> Self {
+        Self {
+            threads: self.threads.max(other.threads),
+            descriptors: self.descriptors.max(other.descriptors),
+            memory_kib: self.memory_kib.max(other.memory_kib),
+        }
+    }
+
     pub(super) fn of(process: Process) -> Self {
         let status = process.read("status");
         let field = |name| {

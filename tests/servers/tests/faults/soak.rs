@@ -1,9 +1,9 @@
-//! Random faults, resizes and invalidations, for `SOAK_SECONDS` (5) from `SOAK_SEED` (1).
+//! Random faults, resizes and invalidations, for `SOAK_SECONDS` (10) from `SOAK_SEED` (1).
 
+use std::env;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
-use server_tests::faults::{Contender, Fault, LARGEST_SIZE, Usage};
+use server_tests::faults::{Contender, Fault, LARGEST_SIZE, Rig};
 
 use crate::on_each_server;
 use crate::promises::*;
@@ -14,10 +14,11 @@ const MOST_CONNECTIONS: usize = 2 * LARGEST_SIZE;
 const DESCRIPTORS_EACH: usize = 4;
 /// The borrowers, the two threads that come with them, and the pool's own besides its workers.
 const OTHER_THREADS: usize = 6 + 2 + 2;
-/// What the allocator may add as it meets new peaks.
-const MEMORY_NOISE_KIB: usize = 1024;
-/// A worker's stack and arena, and its connection.
-const MEMORY_EACH_KIB: usize = 384;
+/// What the pool's lists and its parked workers may add to the heap as they meet new peaks.
+const HEAP_NOISE: usize = 64 * 1024;
+/// The allocator keeps what each thread's arena once needed, so resident memory shows a leak only
+/// if it is large. The heap shows a small one.
+const RESIDENT_KIB_EACH: usize = 1024;
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| {
@@ -26,48 +27,42 @@ fn setting(name: &str, default: u64) -> u64 {
     })
 }
 
-fn peak(history: &[Usage]) -> Usage {
-    let most = |of: fn(&Usage) -> usize| history.iter().map(of).max().unwrap();
-    Usage {
-        threads: most(|usage| usage.threads),
-        descriptors: most(|usage| usage.descriptors),
-        memory_kib: most(|usage| usage.memory_kib),
+/// Suffers one fault after another, and returns how many.
+fn suffer_until(rig: &Rig, end: Instant, rng: &mut fastrand::Rng) -> usize {
+    let mut faults = 0;
+    while Instant::now() < end {
+        let outcome = rig.suffer(rng.choice(Fault::ALL).unwrap());
+        assert_on_time(&outcome);
+        assert!(outcome.recovery().is_some(), "{outcome}");
+        assert!(outcome.most_clients <= MOST_CONNECTIONS, "{outcome}");
+        faults += 1;
     }
+    faults
 }
 
 #[test]
 fn memory_threads_and_descriptors_stay_flat() {
-    let length = Duration::from_secs(setting("SOAK_SECONDS", 5));
+    let length = Duration::from_secs(setting("SOAK_SECONDS", 10));
     let seed = setting("SOAK_SEED", 1);
     on_each_server(Contender::Restless { seed }, &[true], |rig| {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (start, mut faults) = (Instant::now(), 0);
-        while faults == 0 || start.elapsed() < length {
-            let fault = rng.choice(Fault::ALL).unwrap();
-            let outcome = rig.suffer(fault);
-            assert_on_time(&outcome);
-            assert!(outcome.recovery().is_some(), "no recovery from {fault:?}");
-            assert!(outcome.most_clients <= MOST_CONNECTIONS, "{fault:?}");
-            faults += 1;
+        let (baseline, first_heap) = (rig.baseline(), rig.heap_at_rest());
+        assert!(first_heap > 0, "the client counts no allocations");
+        let (start, kind) = (Instant::now(), rig.kind);
+        println!("{kind:?} at first: {baseline:?}, heap {first_heap}");
+
+        for quarter in 1..=4 {
+            let faults = suffer_until(&rig, start + length * quarter / 4, &mut rng);
+            let heap = rig.heap_at_rest();
+            let peak = rig.take_peak_usage();
+            println!("{kind:?} in quarter {quarter}: {faults} faults, {peak:?}, heap {heap}");
+
+            assert!(heap <= first_heap + HEAP_NOISE);
+            assert!(peak.memory_kib <= baseline.memory_kib + RESIDENT_KIB_EACH * MOST_CONNECTIONS);
+            assert!(peak.threads <= baseline.threads + OTHER_THREADS + MOST_CONNECTIONS);
+            assert!(peak.descriptors <= baseline.descriptors + DESCRIPTORS_EACH * MOST_CONNECTIONS);
         }
-        let history = rig.usage_history();
-        let writes = assert_writes_are_sound(&rig);
-
-        let quarters: Vec<_> = (history.chunks(history.len().div_ceil(4)).map(peak)).collect();
-        let case = thread::current();
-        let (case, baseline) = (case.name().unwrap(), rig.baseline());
-        println!(
-            "{case}: {faults} faults, {writes} writes\n  before: {baseline:?}\n  peak by quarter: {quarters:?}"
-        );
-
-        let most = peak(&history);
-        assert!(most.threads <= baseline.threads + OTHER_THREADS + MOST_CONNECTIONS);
-        assert!(most.descriptors <= baseline.descriptors + DESCRIPTORS_EACH * MOST_CONNECTIONS);
-        let (early, late) = quarters.split_at(2);
-        let (early, late) = (peak(early), peak(late));
-        // In a short run, the busiest moment can come late.
-        let more_work = MEMORY_EACH_KIB * late.threads.saturating_sub(early.threads);
-        assert!(late.memory_kib <= early.memory_kib + more_work + MEMORY_NOISE_KIB);
+        println!("{kind:?}: {} writes", assert_writes_are_sound(&rig));
         assert_nothing_is_left(&rig);
     });
 }

@@ -8,6 +8,7 @@ use ebbpool::imap::{Connection, ImapManager};
 use ebbpool::{Call, Manager, Observer};
 
 use super::report;
+use crate::eventually;
 use crate::faults::protocol::{Event, Span, now};
 use crate::faults::{
     ACQUIRE_TIMEOUT, CHECK_TIMEOUT, CONNECT_TIMEOUT, Contender, LARGEST_SIZE, MAX_SIZE,
@@ -22,6 +23,9 @@ pub(super) trait Lender: Clone + Send + Sync + 'static {
 
     /// Resizes or invalidates the pool.
     fn disturb(&self, rng: &mut fastrand::Rng);
+
+    /// Returns once every connection is closed.
+    fn empty(&self);
 }
 
 pub(super) fn build_ebbpool<M: Manager>(manager: M, contender: Contender) -> ebbpool::Pool<M> {
@@ -72,6 +76,14 @@ impl<M: Manager> Lender for ebbpool::Pool<M> {
             self.resize(rng.usize(..=max), max).unwrap();
         }
     }
+
+    fn empty(&self) {
+        self.invalidate();
+        eventually("the pool is empty", || {
+            let status = self.status();
+            status.size + status.abandoned == 0
+        });
+    }
 }
 
 pub(super) fn build_r2d2<M: r2d2::ManageConnection>(manager: M) -> r2d2::Pool<M> {
@@ -94,6 +106,10 @@ impl<M: r2d2::ManageConnection> Lender for r2d2::Pool<M> {
 
     fn disturb(&self, _: &mut fastrand::Rng) {
         unreachable!("r2d2 can neither resize nor invalidate");
+    }
+
+    fn empty(&self) {
+        unreachable!("r2d2 cannot invalidate");
     }
 }
 

@@ -89,6 +89,11 @@ fn obey<P: Lender>(
                 answer = loans.collect::<Vec<_>>().len();
             }
             Order::CountOpen => answer = pool.open(),
+            Order::WeighEmptyPool => {
+                pool.empty();
+                let heap = stats_alloc::INSTRUMENTED_SYSTEM.stats();
+                answer = heap.bytes_allocated - heap.bytes_deallocated;
+            }
             Order::DropPool => return,
             Order::BuildPool(..) => panic!("there is a pool already"),
         }
