@@ -69,15 +69,31 @@ impl<E: StdError + 'static> StdError for Error<E> {
 }
 
 /// A failure of something other than the server.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum InternalError {
     /// The manager panicked, with this message.
-    #[error("the manager panicked: {0}")]
     Panic(String),
     /// The system would not start a thread.
-    #[error("could not start a thread")]
-    Spawn(#[source] Arc<io::Error>),
+    Spawn(Arc<io::Error>),
+}
+
+impl fmt::Display for InternalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Panic(message) => write!(f, "the manager panicked: {message}"),
+            Self::Spawn(_) => f.write_str("could not start a thread"),
+        }
+    }
+}
+
+impl StdError for InternalError {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self {
+            Self::Panic(_) => None,
+            Self::Spawn(error) => Some(&**error),
+        }
+    }
 }
 
 impl InternalError {
@@ -142,6 +158,8 @@ pub enum Cause {
         /// How long the oldest had run.
         oldest: Duration,
     },
+    /// Every open connection was lent, and the pool had yet to grow.
+    Growing,
     /// The connections that were not lent were being checked, reset or closed.
     Checking,
     /// The slots that were not lent were held by calls that overran their timeout.
@@ -207,6 +225,10 @@ impl<E: StdError + 'static> fmt::Display for Report<E> {
             Cause::AllLent => f.write_str("all lent"),
             Cause::Throttled => write!(f, "the congestion guard lends {}", status.ceiling),
             Cause::ConnectsFailing => f.write_str("connects failing"),
+            Cause::Growing => f.write_str("the pool had yet to grow"),
+            Cause::Connecting { oldest } if oldest < Duration::from_millis(10) => {
+                write!(f, "connecting for {oldest:.1?}")
+            }
             Cause::Connecting { oldest } => write!(f, "connects hanging for {oldest:.1?}"),
             Cause::Checking => f.write_str("connections being checked or closed"),
             Cause::Stuck => f.write_str("slots stuck in calls that overran their timeout"),

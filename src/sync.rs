@@ -18,7 +18,7 @@ use crate::policy::Time;
 pub(crate) type Gauge<T> = AtomicCell<T>;
 
 /// How many hints stand in front of the idle queue.
-pub(crate) const LANES: usize = 16;
+pub(crate) const LANES: usize = 8;
 
 /// The hint that this thread uses. Threads take them in turn.
 #[inline]

@@ -5,10 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
 use super::entry::{Entry, Proof};
 use super::slots::Phase;
 use super::turn::Turn;
+use super::{Engine, free_if_empty};
 use crate::error::{Fault, InternalError};
 use crate::insight::{Call, CloseReason};
 use crate::manager::{Failure, Manager};
@@ -78,6 +78,11 @@ impl<M: Manager> Calls<M> {
         let before = self.backlog.len();
         self.backlog.retain(|task| !matches!(task, Task::Connect));
         before - self.backlog.len()
+    }
+
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.backlog.shrink_to_fit();
+        free_if_empty(&mut self.running);
     }
 
     pub(super) fn slow(&self, call: Call) -> usize {
@@ -242,7 +247,7 @@ impl<M: Manager> Turn<'_, M> {
             let id = entry.seat.id;
             self.emit(move |observer, pool| observer.on_check_error(pool, id, fault.as_error()));
             self.retire(entry, CloseReason::CheckFailed);
-            return self.on_death(running);
+            return self.on_ping_failed(running);
         }
         self.prove(&mut entry, running.epoch);
         self.offer(entry);
@@ -254,9 +259,9 @@ impl<M: Manager> Turn<'_, M> {
 
     /// A suspect's death is no news: the others are being checked already. Taking it for news
     /// would also have replacements condemn each other for ever if every ping fails.
-    fn on_death(&mut self, running: Running) {
+    fn on_ping_failed(&mut self, running: Running) {
         if !running.of_suspect {
-            self.suspect_all();
+            self.on_death();
         }
     }
 
@@ -317,9 +322,8 @@ impl<M: Manager> Turn<'_, M> {
         self.emit(move |observer, pool| observer.on_abandon(pool, running.call));
         match running.call {
             Call::Connect => self.on_connect_failed(None, Failure::Transient, running),
-            Call::Check | Call::Reset => self.on_death(running),
+            Call::Check | Call::Reset => self.on_ping_failed(running),
             Call::Close => {}
         }
-        self.refuse_impatient();
     }
 }

@@ -1,8 +1,8 @@
 //! The lock-free side of the pool: the idle queue, and the gate that says when it may be used.
 //!
 //! Taking a connection from the queue is what claims it. A thread that holds the pool's lock and
-//! must not miss a connection bars returns at the gate and then looks; a thread that returns one puts it in
-//! and then reads the gate. One of them always sees the other:
+//! must not miss a connection bars returns at the gate and then looks; a thread that returns one
+//! puts it in and then reads the gate. One of them always sees the other:
 //!
 //! - In a lane, both swap the same cell. If the return's swap is first, the look finds the
 //!   connection. If the look's is first, the return acquires it, and with it the barred gate.
@@ -40,7 +40,7 @@ const SHUT: u64 = 0;
 impl<T> IdleQueue<T> {
     /// A bounded channel never allocates. What does not fit in it goes to the pool's reserve.
     pub(super) fn new(max_size: usize) -> Self {
-        let (sender, receiver) = sync::bounded(max_size.clamp(16, 1024));
+        let (sender, receiver) = sync::bounded(max_size.clamp(8, 1024));
         Self {
             lanes: std::array::from_fn(|_| Lane(AtomicCell::new(None))),
             sender,
@@ -99,7 +99,7 @@ impl<T> IdleQueue<T> {
         let value = match gate {
             Gate::Open => OPEN,
             Gate::Ajar(until) => until.0 & !1,
-            Gate::Watched(until) => until.0 | 1,
+            Gate::Watched(until) => (until.0 - 1) | 1,
             Gate::Shut => SHUT,
         };
         if self.gate.load(Ordering::Relaxed) != value {

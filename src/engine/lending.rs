@@ -98,6 +98,9 @@ impl<M: Manager> Turn<'_, M> {
 
     pub(super) fn on_timeout(&mut self, ticket: Ticket) {
         self.serve();
+        if self.state.waiters.contains(ticket) {
+            self.supply_the_next_caller();
+        }
         if let Some(waiter) = self.state.waiters.leave(ticket) {
             self.state.meter.counts.timeouts += 1;
             let report = self.turn_away(self.now - waiter.arrived);
@@ -166,7 +169,7 @@ impl<M: Manager> Turn<'_, M> {
             Return::Close(reason) => self.retire(entry, reason),
             Return::Released(Release::Broken) => {
                 self.retire(entry, CloseReason::Broken);
-                self.suspect_all();
+                self.on_death();
             }
             Return::Released(Release::Reset) => match self.reason_to_close(&entry) {
                 Some(reason) => self.retire(entry, reason),
@@ -191,7 +194,7 @@ impl<M: Manager> Turn<'_, M> {
         }
     }
 
-    /// Follows a lock-free return that found no room in the idle queue, or the gate just shut.
+    /// Follows a lock-free return that found no room in the idle queue, or returns just barred.
     pub(super) fn on_late_return(&mut self, overflow: Option<Box<Entry<M>>>) {
         if let Some(entry) = overflow {
             self.shelve(entry);

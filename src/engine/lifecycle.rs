@@ -36,7 +36,6 @@ impl<M: Manager> Engine<M> {
                 turn.state.min_size = min;
                 turn.state.slots.set_max(max);
                 turn.state.sizer.resize(min, max);
-                turn.refuse_impatient();
             }
         });
     }

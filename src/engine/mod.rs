@@ -4,8 +4,8 @@
 //! `checkout`). All else happens in a *turn* under the pool's one lock: an event changes the state,
 //! the pool settles, and what must be done about it is done after unlocking (`turn`).
 //!
-//! Waiters are served in order, by direct hand-off. The exception is a `Release::Reuse` while the
-//! oldest has waited under 1 ms: then that waiter is woken to compete with newcomers.
+//! Waiters are served in order, by direct hand-off. Only while the oldest has waited under 1 ms is a
+//! connection left in the idle queue, and that waiter woken to compete with newcomers for it.
 
 mod calls;
 mod checkout;
@@ -21,6 +21,7 @@ mod turn;
 mod upkeep;
 mod waiters;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 pub(crate) use checkout::{Request, Return};
@@ -65,5 +66,12 @@ impl<M: Manager> Engine<M> {
 impl<M: Manager> Drop for Engine<M> {
     fn drop(&mut self) {
         runtime::cancel_alarm(self.me.clone());
+    }
+}
+
+/// An emptied map keeps its root node, which is most of a kilobyte.
+fn free_if_empty<K, V>(map: &mut BTreeMap<K, V>) {
+    if map.is_empty() {
+        map.clear();
     }
 }

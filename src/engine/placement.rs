@@ -1,5 +1,7 @@
 //! Under the lock: where a connection that nobody holds goes next.
 
+use std::time::Duration;
+
 use super::calls::Task;
 use super::entry::Entry;
 use super::idle::Gate;
@@ -9,6 +11,10 @@ use crate::insight::CloseReason;
 use crate::manager::Manager;
 use crate::policy::Time;
 use crate::sync::Ordering;
+
+/// Without this, a server that accepts connections and then fails every ping would have all of
+/// `min_size` replaced after each loan.
+const REFILL_PAUSE: Duration = Duration::from_millis(200);
 
 impl<M: Manager> Turn<'_, M> {
     /// Places a connection that a call has just proven. A waiter gets it however short
@@ -89,6 +95,14 @@ impl<M: Manager> Turn<'_, M> {
         engine.idle.set_gate(Gate::Shut);
         let idle = std::iter::from_fn(|| engine.idle.take());
         idle.map(|entry| self.shelve(entry)).count()
+    }
+
+    /// One dead connection puts all others in doubt.
+    pub(super) fn on_death(&mut self) {
+        if self.now >= self.state.refill_at {
+            self.state.refill_at = self.now + REFILL_PAUSE;
+        }
+        self.suspect_all();
     }
 
     /// Voids every connection's proof, and deals with the idle ones now.

@@ -131,6 +131,8 @@ impl<M: Manager> Turn<'_, M> {
             Cause::Stuck
         } else if self.headroom() == 0 {
             Cause::Throttled
+        } else if slots.open() >= slots.max() {
+            Cause::Checking
         } else if state.fault.is_some() {
             Cause::ConnectsFailing
         } else if let Some(oldest) = self.connecting_for() {
@@ -138,7 +140,7 @@ impl<M: Manager> Turn<'_, M> {
         } else if in_pings > 0 {
             Cause::Checking
         } else {
-            Cause::AllLent
+            Cause::Growing
         }
     }
 

@@ -17,9 +17,6 @@ use crate::policy::Time;
 /// that opened together are not all away at once.
 const JITTER: f64 = 0.25;
 
-/// How soon to try again for a thread that did not start.
-const THREAD_RETRY: Duration = Duration::from_millis(100);
-
 impl<M: Manager> Turn<'_, M> {
     /// Starts the pings and connects that waiters and `min_size` need.
     pub(super) fn supply(&mut self) {
@@ -48,13 +45,27 @@ impl<M: Manager> Turn<'_, M> {
             let load = self.load();
             wanted = self.state.sizer.connects(self.now, &load, unserved);
         }
-        if self.state.warm {
-            wanted = wanted.max(
-                self.state
-                    .min_size
-                    .saturating_sub(self.state.slots.staying()),
-            );
+        if self.state.warm && self.now < self.state.refill_at {
+            self.wake_by(self.state.refill_at);
+        } else if self.state.warm {
+            let missing = (self.state.min_size).saturating_sub(self.state.slots.staying());
+            wanted = wanted.max(missing);
         }
+        self.connect(wanted);
+    }
+
+    /// Callers with short timeouts leave before pressure can build, so one who gives up with
+    /// nothing on its way grows the pool by itself.
+    pub(super) fn supply_the_next_caller(&mut self) {
+        let coming = self.prompt_checks() + self.prompt_connects();
+        if coming == 0 && self.headroom() > 0 && self.state.reserve.is_empty() {
+            let load = self.load();
+            self.state.sizer.on_give_up(&load);
+            self.connect(1);
+        }
+    }
+
+    fn connect(&mut self, wanted: usize) {
         for _ in 0..self.pace(wanted) {
             if !self.state.slots.grow() {
                 break;
@@ -176,7 +187,6 @@ impl<M: Manager> Turn<'_, M> {
         for _ in 0..self.state.calls.withdraw_connects() {
             self.state.slots.free(Phase::Opening);
         }
-        self.refuse_impatient();
     }
 
     /// A connect from before `invalidate` says nothing about the new server or credentials.
@@ -204,7 +214,6 @@ impl<M: Manager> Turn<'_, M> {
 
     pub(super) fn on_no_thread(&mut self, error: io::Error) {
         self.state.starved = true;
-        self.wake_by(self.now + THREAD_RETRY);
         let fault = Fault::Internal(InternalError::Spawn(Arc::new(error)));
         self.state.fault.get_or_insert(fault);
         self.on_transient_failure(false);

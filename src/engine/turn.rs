@@ -6,13 +6,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
 use super::calls::Calls;
 use super::checkout::Answer;
 use super::entry::{Entry, Seat};
 use super::idle::Gate;
 use super::slots::{Phase, Slots};
 use super::waiters::{Ticket, Waiters};
+use super::{Engine, free_if_empty};
 use crate::config::Config;
 use crate::error::Fault;
 use crate::insight::{Meter, Observer, Outbox};
@@ -44,11 +44,13 @@ pub(super) struct State<M: Manager> {
     pub(super) closed: bool,
     /// Whether to keep `min_size` open.
     pub(super) warm: bool,
+    /// Connections that die are not replaced before this, unless a caller needs them.
+    pub(super) refill_at: Time,
     /// How many threads are in `warm_up`.
     pub(super) warming: usize,
     /// Why the last connect failed, until one succeeds. `None` if it timed out.
     pub(super) fault: Option<Fault<M::Error>>,
-    /// Whether a thread that this pool needs did not start.
+    /// Whether a thread did not start, so that the timer may have to be asked again.
     pub(super) starved: bool,
     /// When the timer rings next.
     pub(super) alarm: Time,
@@ -75,6 +77,7 @@ impl<M: Manager> State<M> {
             epoch_began: now,
             closed: false,
             warm: false,
+            refill_at: Time::ZERO,
             warming: 0,
             fault: None,
             starved: false,
@@ -86,6 +89,14 @@ impl<M: Manager> State<M> {
             outbox: Outbox::default(),
             rng: fastrand::Rng::with_seed(sync::seed()),
         }
+    }
+
+    /// Gives back the memory that busier times needed.
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.reserve.shrink_to_fit();
+        free_if_empty(&mut self.seats);
+        self.waiters.shrink_to_fit();
+        self.calls.shrink_to_fit();
     }
 }
 
@@ -110,7 +121,6 @@ pub(super) struct Effects {
     pub(super) litter: Vec<Box<dyn Any>>,
     alarm: Option<Time>,
     slots_changed: bool,
-    retry_threads: bool,
 }
 
 impl<M: Manager> Engine<M> {
@@ -149,7 +159,6 @@ impl<M: Manager> Engine<M> {
         };
         turn.state.meter.advance(turn.now);
         if std::mem::take(&mut turn.state.starved) {
-            turn.after.retry_threads = true;
             turn.after.alarm = Some(turn.state.alarm);
         }
         let result = event(&mut turn);
@@ -165,7 +174,7 @@ impl<M: Manager> Engine<M> {
             self.slots_changed.notify_all();
         }
         let mut started = Ok(());
-        if !effects.jobs.is_empty() || effects.retry_threads {
+        if !effects.jobs.is_empty() {
             started = runtime::submit(effects.jobs);
         }
         if let Some(time) = effects.alarm {
@@ -183,6 +192,7 @@ impl<M: Manager> Turn<'_, M> {
         self.serve();
         if !self.yielding {
             self.supply();
+            self.refuse_impatient();
             self.follow_sizer();
         }
         self.launch_calls();

@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::entry::Caller;
+use super::free_if_empty;
 use crate::cancel::Interrupt;
 use crate::policy::{Discipline, Time};
 use crate::sync::{self, Condvar, Mutex};
@@ -74,6 +75,8 @@ pub(super) struct Ticket(u64);
 pub(super) struct Waiters<T> {
     queue: BTreeMap<Ticket, Waiter<T>>,
     issued: u64,
+    /// How many in the queue are not patient.
+    impatient: usize,
     discipline: Discipline,
     /// When the queue was last empty.
     formed: Time,
@@ -84,6 +87,7 @@ impl<T> Waiters<T> {
         Self {
             queue: BTreeMap::new(),
             issued: 0,
+            impatient: 0,
             discipline,
             formed: Time::ZERO,
         }
@@ -94,26 +98,33 @@ impl<T> Waiters<T> {
             self.formed = waiter.arrived;
         }
         self.issued += 1;
+        self.impatient += usize::from(!waiter.patient);
         self.queue.insert(Ticket(self.issued), waiter);
         Ticket(self.issued)
     }
 
+    pub(super) fn contains(&self, ticket: Ticket) -> bool {
+        self.queue.contains_key(&ticket)
+    }
+
     /// `None` if the waiter has been answered.
     pub(super) fn leave(&mut self, ticket: Ticket) -> Option<Waiter<T>> {
-        self.queue.remove(&ticket)
+        let waiter = self.queue.remove(&ticket)?;
+        self.impatient -= usize::from(!waiter.patient);
+        Some(waiter)
     }
 
     /// Takes the waiter whose turn it is.
     pub(super) fn next(&mut self, now: Time) -> Option<Waiter<T>> {
         if self.discipline.newest_first(self.formed, now) {
-            self.queue.pop_last().map(|(_, waiter)| waiter)
+            self.leave(*self.queue.keys().next_back()?)
         } else {
             self.take_oldest()
         }
     }
 
     pub(super) fn take_oldest(&mut self) -> Option<Waiter<T>> {
-        self.queue.pop_first().map(|(_, waiter)| waiter)
+        self.leave(self.first_ticket()?)
     }
 
     pub(super) fn oldest(&self) -> Option<&Waiter<T>> {
@@ -122,6 +133,9 @@ impl<T> Waiters<T> {
 
     /// The waiters that are not patient and have at least `room` others ahead.
     pub(super) fn impatient_beyond(&self, room: usize) -> Vec<Ticket> {
+        if self.impatient == 0 || self.len() <= room {
+            return Vec::new();
+        }
         let behind = self.queue.iter().skip(room);
         let impatient = behind.filter(|(_, waiter)| !waiter.patient);
         impatient.map(|(&ticket, _)| ticket).collect()
@@ -136,6 +150,10 @@ impl<T> Waiters<T> {
         self.oldest().map_or(Time::NEVER, |waiter| {
             self.discipline.shed_at(self.formed, waiter.arrived)
         })
+    }
+
+    pub(super) fn shrink_to_fit(&mut self) {
+        free_if_empty(&mut self.queue);
     }
 
     pub(super) fn len(&self) -> usize {

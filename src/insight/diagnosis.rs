@@ -173,7 +173,7 @@ impl Diagnosis {
             .filter(|_| recent.connect_failures > 0 || suffering)
         {
             Some(Failure::ServerFull) => return Verdict::ServerFull,
-            Some(_) if status.in_use < status.max_size => return Verdict::ServerUnreachable,
+            Some(_) if status.open < status.max_size => return Verdict::ServerUnreachable,
             _ => {}
         }
         if suffering && full {
@@ -190,7 +190,7 @@ impl Diagnosis {
             Verdict::ServerUnreachable
         } else if recent.losses >= CHURN.0.max(CHURN.1 * status.open as u64) {
             Verdict::Churning
-        } else if suffering && recent.opening > recent.pinging {
+        } else if suffering && recent.opening >= recent.pinging {
             Verdict::SlowConnects
         } else if suffering {
             Verdict::SlowPings

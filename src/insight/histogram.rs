@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Sub;
 use std::time::Duration;
 
+use super::tally::Tally;
 use crate::policy::Time;
 
 /// Each doubling of time is split into `1 << PRECISION` buckets.
@@ -11,24 +12,23 @@ const PRECISION: u32 = 3;
 
 /// A distribution of times.
 ///
-/// Quantiles are within 7% of the true value. It stores only the buckets in use, of fewer than 500.
+/// Quantiles are within 7% of the true value.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Histogram {
-    /// Bucket and count, sorted. No count is zero.
-    buckets: Vec<(u16, u64)>,
+    counts: Tally,
     sum: Duration,
     max: Duration,
 }
 
-fn bucket_of(time: Duration) -> u16 {
+fn bucket_of(time: Duration) -> usize {
     let nanos = (Time::ZERO + time).0;
     let shift = (nanos | 1 << PRECISION).ilog2() - PRECISION;
-    ((u64::from(shift) << PRECISION) + (nanos >> shift)) as u16
+    ((u64::from(shift) << PRECISION) + (nanos >> shift)) as usize
 }
 
 /// The shortest and the longest time in a bucket.
-fn range_of(bucket: u16) -> (Duration, Duration) {
-    let bucket = u64::from(bucket);
+fn range_of(bucket: usize) -> (Duration, Duration) {
+    let bucket = bucket as u64;
     let shift = (bucket >> PRECISION).saturating_sub(1);
     let low = (bucket - (shift << PRECISION)) << shift;
     let high = low + ((1 << shift) - 1);
@@ -40,11 +40,7 @@ impl Histogram {
         if count == 0 {
             return;
         }
-        let bucket = bucket_of(time);
-        match self.buckets.binary_search_by_key(&bucket, |&(b, _)| b) {
-            Ok(place) => self.buckets[place].1 += count,
-            Err(place) => self.buckets.insert(place, (bucket, count)),
-        }
+        self.counts.add(bucket_of(time), count);
         let total = Duration::from_nanos((Time::ZERO + time).0.saturating_mul(count));
         self.sum = self.sum.saturating_add(total);
         self.max = self.max.max(time);
@@ -53,7 +49,7 @@ impl Histogram {
     /// How many times were recorded.
     #[must_use]
     pub fn count(&self) -> u64 {
-        self.buckets.iter().map(|&(_, count)| count).sum()
+        self.counts.iter().map(|(_, count)| count).sum()
     }
 
     /// Their total.
@@ -100,7 +96,7 @@ impl Histogram {
 
     /// Each bucket in use, from the shortest: a time that stands for it, and its count.
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> + '_ {
-        self.buckets.iter().map(|&(bucket, count)| {
+        self.counts.iter().map(|(bucket, count)| {
             let (low, high) = range_of(bucket);
             (self.max.min(low + (high - low) / 2), count)
         })
@@ -112,18 +108,13 @@ impl Sub for &Histogram {
     type Output = Histogram;
 
     fn sub(self, earlier: Self) -> Histogram {
-        let before = |bucket| {
-            let place = earlier.buckets.binary_search_by_key(&bucket, |&(b, _)| b);
-            place.map_or(0, |place| earlier.buckets[place].1)
-        };
-        let mut buckets = self.buckets.clone();
-        buckets.retain_mut(|(bucket, count)| {
-            *count = count.saturating_sub(before(*bucket));
-            *count > 0
-        });
-        let top = buckets.last().map(|&(bucket, _)| range_of(bucket).1);
+        let mut counts = Tally::default();
+        for (bucket, count) in self.counts.iter() {
+            counts.add(bucket, count.saturating_sub(earlier.counts.get(bucket)));
+        }
+        let top = counts.iter().next_back().map(|(last, _)| range_of(last).1);
         Histogram {
-            buckets,
+            counts,
             sum: self.sum.saturating_sub(earlier.sum),
             max: top.unwrap_or_default().min(self.max),
         }

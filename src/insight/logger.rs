@@ -126,9 +126,11 @@ impl fmt::Display for Chain<'_> {
                 write!(text, ": {message}")?;
             }
         }
-        text.chars().try_for_each(|c| match c.is_control() {
-            true => c.escape_debug().fmt(f),
-            false => f.write_char(c),
+        text.chars().try_for_each(|c| {
+            match c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
+                true => c.escape_debug().fmt(f),
+                false => f.write_char(c),
+            }
         })
     }
 }

@@ -24,8 +24,6 @@ pub(crate) struct Sizer {
     hold: Usual,
     reset: Usual,
     connect: Usual,
-    /// When a caller was first denied a connect, unless someone has been served since.
-    denied: Option<Time>,
     guard: Guard,
     /// Lent connections that the ceiling does not count.
     long_held: usize,
@@ -51,7 +49,6 @@ impl Sizer {
             hold: Usual::default(),
             reset: Usual::default(),
             connect: Usual::default(),
-            denied: None,
             guard: Guard::new(min, max),
             long_held: 0,
             last_tick: now,
@@ -69,7 +66,6 @@ impl Sizer {
 
     /// `load` is from just after the checkout, but its `oldest_wait` from just before.
     pub(crate) fn on_checkout(&mut self, now: Time, load: &Load) {
-        self.denied = None;
         self.observe(now, load);
         self.sample_pressure(now, load);
     }
@@ -83,6 +79,11 @@ impl Sizer {
         self.hold.sample(held.min(2 * long_hold));
         self.observe(now, load);
         self.consult_guard(|guard| guard.on_return(now, held, load));
+    }
+
+    /// A caller timed out with no connection on its way, and the pool opens one for the next.
+    pub(crate) fn on_give_up(&mut self, load: &Load) {
+        self.grow(load.size() + 1, load);
     }
 
     /// A release ping passed.
@@ -146,11 +147,6 @@ impl Sizer {
             return 0;
         }
         self.pressure.decay(now, load.oldest_wait);
-        // Callers with short timeouts leave before pressure can build.
-        let gave_up = |denied| now - denied > load.oldest_wait + Duration::from_millis(1);
-        if self.denied.take_if(|denied| gave_up(*denied)).is_some() {
-            self.grow(load.size() + 1, load);
-        }
         // Connects that the pool no longer counts on must not stand in the way of new ones.
         let opening = load.opening.min(load.waiting.saturating_sub(unserved));
         // With more connections in release pings than callers waiting, the pings are the cause.
@@ -160,9 +156,6 @@ impl Sizer {
             self.lendable().min(self.target)
         };
         let room = limit.saturating_sub(load.size() + opening);
-        if room == 0 && opening == 0 {
-            self.denied.get_or_insert(now);
-        }
         let pace = match self.sizing.tuning.connects_in_flight {
             Some(most) => most.saturating_sub(load.opening),
             None => self.pace(load).saturating_sub(opening),

@@ -19,6 +19,8 @@ pub(crate) type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 pub(crate) struct Workers {
     roster: Mutex<Roster>,
     linger: Duration,
+    /// Called when a thread does not start, to have `submit` called again later.
+    on_no_thread: fn(),
 }
 
 #[derive(Default)]
@@ -30,10 +32,11 @@ struct Roster {
 }
 
 impl Workers {
-    pub(crate) fn new(linger: Duration) -> Arc<Self> {
+    pub(crate) fn new(linger: Duration, on_no_thread: fn()) -> Arc<Self> {
         Arc::new(Self {
             roster: Mutex::new(Roster::default()),
             linger,
+            on_no_thread,
         })
     }
 
@@ -56,8 +59,10 @@ impl Workers {
             return Ok(());
         }
         let workers = Arc::clone(self);
-        sync::spawn("ebbpool-worker", move || workers.work())
-            .inspect_err(|_| self.roster.lock().free -= 1)
+        sync::spawn("ebbpool-worker", move || workers.work()).inspect_err(|_| {
+            self.roster.lock().free -= 1;
+            (self.on_no_thread)();
+        })
     }
 
     fn work(self: &Arc<Self>) {
@@ -76,7 +81,6 @@ impl Workers {
         loop {
             roster.free -= 1;
             if let Some(job) = roster.jobs.pop_front() {
-                // If no thread starts, the rest wait for the next `submit` or the next call to end.
                 let _ = self.staff(roster);
                 return Some(job);
             }

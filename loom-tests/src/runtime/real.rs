@@ -15,7 +15,7 @@ pub struct Workers(Arc<workers::Workers>);
 
 impl Default for Workers {
     fn default() -> Self {
-        Self(workers::Workers::new(LINGER))
+        Self(workers::Workers::new(LINGER, || ()))
     }
 }
 
