@@ -213,8 +213,7 @@ impl<M: Manager> Turn<'_, M> {
     }
 
     fn follow_sizer(&mut self) {
-        let decisions: Vec<_> = self.state.sizer.decisions().collect();
-        for decision in decisions {
+        for decision in self.state.sizer.decisions() {
             if let Decision::Shrink { size, .. } = decision {
                 // The target leaves out connections that are away for their release ping.
                 let slots = &mut self.state.slots;

@@ -19,7 +19,7 @@ pub(crate) struct Meter {
     pub(crate) counts: Counts,
     pub(crate) connect: Histogram,
     pub(crate) check: Histogram,
-    /// Only checkouts that took the lock.
+    /// Only checkouts that queued. The rest are added as zeros.
     wait: Histogram,
     hold: Histogram,
     built: Time,
@@ -93,7 +93,7 @@ impl Meter {
     }
 
     pub(crate) fn on_wait(&mut self, waited: Duration) {
-        self.wait.record(waited, 1);
+        self.wait.record(waited, u64::from(!waited.is_zero()));
         self.window.late += u64::from(waited > self.target_wait);
     }
 

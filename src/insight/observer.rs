@@ -147,13 +147,15 @@ type Event = Box<dyn Fn(&dyn Observer, &str) + Send>;
 /// The log and a pool's observers.
 pub(crate) struct Audience {
     logger: Logger,
-    observers: Vec<Box<dyn Observer>>,
+    observers: Box<[Box<dyn Observer>]>,
 }
 
 impl Audience {
     pub(crate) fn new(observers: Vec<Box<dyn Observer>>) -> Self {
-        let logger = Logger::default();
-        Self { logger, observers }
+        Self {
+            logger: Logger::default(),
+            observers: observers.into(),
+        }
     }
 
     pub(crate) fn is_listening(&self) -> bool {

@@ -169,8 +169,8 @@ impl Sizer {
     }
 
     /// Takes the decisions made since the last call.
-    pub(crate) fn decisions(&mut self) -> impl Iterator<Item = Decision> {
-        self.decisions.drain(..)
+    pub(crate) fn decisions(&mut self) -> impl Iterator<Item = Decision> + use<> {
+        std::mem::take(&mut self.decisions).into_iter()
     }
 
     pub(crate) fn target(&self) -> usize {
