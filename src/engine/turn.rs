@@ -92,8 +92,8 @@ impl<M: Manager> State<M> {
     }
 
     /// Gives back the memory that busier times needed.
-    pub(super) fn shrink_to_fit(&mut self) {
-        self.reserve.shrink_to_fit();
+    fn shrink_to_fit(&mut self) {
+        self.reserve.shrink_to(2 * self.reserve.len());
         free_if_empty(&mut self.seats);
         self.waiters.shrink_to_fit();
         self.calls.shrink_to_fit();
@@ -197,6 +197,9 @@ impl<M: Manager> Turn<'_, M> {
         }
         self.launch_calls();
         self.deliver_events();
+        if self.state.next_sweep == Time::NEVER {
+            self.state.shrink_to_fit();
+        }
 
         let load = self.load();
         let state = &mut *self.state;

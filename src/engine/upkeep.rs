@@ -31,9 +31,6 @@ impl<M: Manager> Turn<'_, M> {
         let long_held = self.watch_holders();
         let load = self.load();
         self.state.sizer.on_tick(self.now, &load, long_held);
-        if self.state.next_sweep == Time::NEVER {
-            self.state.shrink_to_fit();
-        }
     }
 
     /// Takes idle connections out of circulation. Only those that are needed come back, so the
