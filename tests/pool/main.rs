@@ -11,6 +11,7 @@ mod closing;
 mod diagnosis;
 mod errors;
 mod failed_connects;
+mod guard;
 mod holders;
 mod lending;
 mod liveness;

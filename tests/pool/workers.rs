@@ -62,6 +62,7 @@ fn max_workers_bounds_calls_of_all_kinds_together() {
 #[test]
 fn an_abandoned_call_gives_its_worker_up_to_the_next_call() {
     let rig = Rig::with(2, |b| b.max_workers(1).check_timeout(OVERRUN));
+    rig.set_bound(3);
     let (loans, _gate) = (rig.lend(2), rig.fake.gate_next(Reset, 1));
     drop(loans);
     rig.until(|status| status.idle == 1);
