@@ -1,11 +1,10 @@
 //! The congestion guard: more connections must pay for themselves.
 //!
 //! While callers queue at a full pool, the guard moves a ceiling on the connections lent at once
-//! and watches what that does to throughput. Each move reverses the last, corrected by how well
-//! the higher of the two ceilings paid. So the ceiling swings around the knee of the server's
-//! curve, where a swing costs next to nothing, and follows it. No single noisy measurement is
-//! trusted for long. When the ceiling climbs back to the pool's size the guard rests, longer each
-//! time.
+//! and watches what that does to throughput. A move that clearly paid is repeated. Any other
+//! is reversed, with a bias towards the ceiling that did better. So the ceiling swings around the
+//! knee of the server's curve, where a swing costs little, and no noisy measurement is trusted for
+//! long. When the ceiling climbs back to the pool's size the guard rests, longer each time.
 //!
 //! Throughput alone misleads pools that share a server, since each gains by taking from the others.
 //! So the ceiling is also held to where holds take a few times their uncongested length at most.
@@ -215,8 +214,10 @@ impl Guard {
         }
         self.baseline.learn(window, self.ceiling);
 
+        let paid = profit * step.signum() > 1.5 * noise;
+        let back = if step > 0.0 { -SWING } else { SWING };
+        let shift = if paid { profit } else { profit + back };
         // Each move is large enough to measure. Only upward ones, the cheap kind, gather speed.
-        let shift = 1.5 * profit + if step > 0.0 { -SWING } else { SWING };
         let ceiling = self.ceiling as f64;
         let next = if shift > 0.0 || self.ceiling == self.min {
             (ceiling * shift.clamp(0.25, step.abs() + 0.3).exp()).ceil()
