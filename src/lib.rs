@@ -54,6 +54,7 @@ pub mod postgres;
 mod runtime;
 mod sync;
 
+pub mod capacity;
 #[cfg(feature = "imap")]
 pub mod imap;
 #[cfg(feature = "metrics")]
