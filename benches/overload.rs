@@ -1,0 +1,101 @@
+//! The congestion guard on real threads: 96 of them share at most 64 connections to a fake server,
+//! through this pool and through r2d2. Neither pool is told the server's capacity.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ebbpool::{FnManager, Pool};
+
+const THREADS: usize = 96;
+const MAX_SIZE: u16 = 64;
+const SECONDS: usize = 10;
+const WORK: Duration = Duration::from_millis(10);
+const CONNECT: Duration = Duration::from_millis(30);
+const PING: Duration = Duration::from_micros(500);
+
+/// Runs `capacity` queries at full speed. Beyond that its total speed falls, as in the simulator.
+struct Server {
+    capacity: f64,
+    running: AtomicU32,
+}
+
+impl Server {
+    /// Sleeps for an exponential time, stretched by the load that the query finds.
+    fn query(&self) {
+        let running = f64::from(self.running.fetch_add(1, Relaxed) + 1);
+        let excess = (running / self.capacity - 1.0).max(0.0);
+        let stretch = (1.0 + excess) * (1.0 + 0.05 * excess + 0.02 * excess * excess);
+        thread::sleep(WORK.mul_f64(-(1.0 - fastrand::f64()).ln() * stretch));
+        self.running.fetch_sub(1, Relaxed);
+    }
+}
+
+fn round_trip(time: Duration) -> Result<(), Infallible> {
+    thread::sleep(time);
+    Ok(())
+}
+
+struct R2d2Manager;
+
+impl r2d2::ManageConnection for R2d2Manager {
+    type Connection = ();
+    type Error = Infallible;
+
+    fn connect(&self) -> Result<(), Infallible> {
+        round_trip(CONNECT)
+    }
+
+    fn is_valid(&self, (): &mut ()) -> Result<(), Infallible> {
+        round_trip(PING)
+    }
+
+    fn has_broken(&self, (): &mut ()) -> bool {
+        false
+    }
+}
+
+/// Prints the queries of each second, and returns their mean rate over the whole run.
+fn run<C>(name: &str, capacity: f64, get: impl Fn() -> C + Sync) -> f64 {
+    let running = AtomicU32::new(0);
+    let server = Server { capacity, running };
+    let (done, stop) = (AtomicU32::new(0), AtomicBool::new(false));
+    let start = Instant::now();
+    thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| {
+                while !stop.load(Relaxed) {
+                    let _connection = get();
+                    server.query();
+                    done.fetch_add(1, Relaxed);
+                }
+            });
+        }
+        let seconds = [(); SECONDS].map(|()| {
+            thread::sleep(Duration::from_secs(1));
+            done.swap(0, Relaxed)
+        });
+        let rate = f64::from(seconds.iter().sum::<u32>()) / start.elapsed().as_secs_f64();
+        stop.store(true, Relaxed);
+        println!("  {name:8}{rate:6.0}/s, by the second {seconds:?}");
+        rate
+    })
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    for (capacity, goal) in [(8.0, 2.0), (f64::INFINITY, 0.97)] {
+        println!("A server with a capacity of {capacity} queries:");
+        let manager = FnManager::new(|_| round_trip(CONNECT), |(), _| round_trip(PING));
+        let pool = Pool::builder(manager).max_size(MAX_SIZE.into()).build()?;
+        let ours = run("ebbpool", capacity, || pool.get().expect("a connection"));
+        drop(pool);
+
+        // r2d2 opens all its connections here, before the clock starts. Ours starts cold.
+        let builder = r2d2::Pool::builder().max_size(MAX_SIZE.into());
+        let pool = builder.build(R2d2Manager)?;
+        let theirs = run("r2d2", capacity, || pool.get().expect("a connection"));
+        println!("  {:.2}x r2d2 (goal {goal}x)", ours / theirs);
+    }
+    Ok(())
+}

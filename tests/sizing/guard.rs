@@ -1,0 +1,174 @@
+//! The congestion guard's rules, against a server without noise.
+
+use std::time::Duration;
+
+use crate::policy::{Decision, Load, Sizer, Sizing, Time};
+use crate::{ms, sizing};
+
+const MAX: usize = 64;
+
+/// A pool with all its connections open and a queue that never empties.
+struct Saturated {
+    sizer: Sizer,
+    now: Time,
+    /// Borrowers who never return, and put no load on the server.
+    squatters: usize,
+}
+
+impl Saturated {
+    fn new(sizing: Sizing) -> Self {
+        Self {
+            sizer: Sizer::new(sizing, Time::ZERO),
+            now: Time::ZERO,
+            squatters: 0,
+        }
+    }
+
+    /// One whose ceiling has found the knee at 8.
+    fn congested() -> Self {
+        let mut pool = Self::new(sizing(2, MAX));
+        pool.run(5, knee_at_8);
+        assert!(pool.sizer.ceiling() <= 16);
+        pool
+    }
+
+    fn load(&self) -> Load {
+        let lent = self.sizer.lendable();
+        Load {
+            lent,
+            idle: MAX - lent,
+            waiting: 100,
+            oldest_wait: ms(100),
+            ..Load::default()
+        }
+    }
+
+    /// Runs against a server whose throughput depends on the queries running. Returns the mean.
+    fn run(&mut self, seconds: u64, throughput: impl Fn(f64) -> f64) -> f64 {
+        let (end, mut returns) = (self.now + Duration::from_secs(seconds), 0.0);
+        while self.now < end {
+            if self.now >= self.sizer.next_tick(&self.load()) {
+                self.sizer.on_tick(self.now, &self.load(), self.squatters);
+            }
+            let running = (self.load().lent - self.squatters) as f64;
+            let gap = Duration::from_secs_f64(1.0 / throughput(running));
+            self.now = self.now + gap;
+            (self.sizer).on_return(self.now, gap.mul_f64(running), &self.load());
+            returns += 1.0;
+        }
+        returns / seconds as f64
+    }
+
+    /// Lets time pass with nothing returned, until the ceiling is gone. Returns how long it took.
+    fn time_to_lift(&mut self, load: impl Fn(&Self) -> Load) -> Duration {
+        let start = self.now;
+        while self.sizer.ceiling() < MAX {
+            self.now = self.sizer.next_tick(&load(self)).max(self.now);
+            self.sizer.on_tick(self.now, &load(self), 0);
+        }
+        self.now - start
+    }
+}
+
+/// At most 800 a second, and a third of that at 64.
+fn knee_at_8(running: f64) -> f64 {
+    100.0 * running.min(8.0) / (running / 8.0).max(1.0).sqrt()
+}
+
+fn unlimited(running: f64) -> f64 {
+    100.0 * running
+}
+
+#[test]
+fn the_ceiling_stays_near_the_knee() {
+    let mut pool = Saturated::congested();
+    assert!(pool.run(10, knee_at_8) > 0.88 * 800.0);
+    let first = pool
+        .sizer
+        .decisions()
+        .find(|it| matches!(it, Decision::Ceiling { .. }));
+    let logged = first.unwrap().to_string();
+    assert!(logged.starts_with("ceiling size=42 busy=6"), "{logged}");
+}
+
+#[test]
+fn the_ceiling_never_goes_below_the_least_size() {
+    let mut pool = Saturated::new(sizing(20, MAX));
+    pool.run(10, |running| {
+        assert!(running >= 20.0);
+        knee_at_8(running)
+    });
+    assert!(pool.sizer.ceiling() < 32);
+}
+
+#[test]
+fn a_guard_that_is_off_does_nothing() {
+    let mut off = sizing(2, MAX);
+    off.guard = false;
+    Saturated::new(off).run(10, |running| {
+        assert_eq!(running, MAX as f64);
+        knee_at_8(running)
+    });
+}
+
+#[test]
+fn probes_that_keep_failing_get_rarer() {
+    let mut pool = Saturated::new(sizing(2, MAX));
+    let [early, _, late] = [5, 20, 20].map(|seconds| 1.0 - pool.run(seconds, unlimited) / 6400.0);
+    assert!(early < 0.025 && late < early / 5.0, "{early} {late}");
+    assert!(late > 0.0, "they never stop");
+}
+
+#[test]
+fn sudden_congestion_ends_a_long_rest() {
+    let mut pool = Saturated::new(sizing(2, MAX));
+    pool.run(15, unlimited);
+    pool.run(1, knee_at_8);
+    assert!(pool.sizer.ceiling() < MAX);
+}
+
+#[test]
+fn the_ceiling_climbs_back_when_the_server_recovers() {
+    let mut pool = Saturated::congested();
+    pool.run(2, unlimited);
+    assert!(pool.run(5, unlimited) > 0.95 * 6400.0);
+}
+
+#[test]
+fn a_slower_network_is_not_taken_for_congestion() {
+    let mut pool = Saturated::congested();
+    let far_away = |running| unlimited(running) / 10.0;
+    pool.run(8, far_away);
+    assert!(pool.run(20, far_away) > 0.95 * 640.0);
+}
+
+#[test]
+fn long_holders_do_not_count_against_the_ceiling() {
+    let mut pool = Saturated::congested();
+    pool.squatters = 30;
+    pool.now = pool.now + ms(20);
+    assert!(pool.run(10, knee_at_8) > 0.85 * 800.0);
+    assert_eq!(pool.sizer.lendable(), pool.sizer.ceiling() + 30);
+}
+
+#[test]
+fn the_ceiling_lifts_when_every_borrower_waits_for_a_second_connection() {
+    assert!(Saturated::congested().time_to_lift(Saturated::load) < ms(500));
+}
+
+#[test]
+fn the_ceiling_lifts_after_half_a_minute_without_a_queue() {
+    let took = Saturated::congested().time_to_lift(|_| Load::default());
+    assert_eq!(took, Duration::from_secs(30));
+}
+
+#[test]
+fn a_resize_keeps_a_ceiling_but_does_not_make_one() {
+    let mut pool = Saturated::congested();
+    let ceiling = pool.sizer.ceiling();
+    pool.sizer.resize(2, 100);
+    assert_eq!(pool.sizer.ceiling(), ceiling);
+    pool.sizer.resize(2, 3);
+    pool.sizer.resize(2, usize::MAX);
+    assert_eq!(pool.sizer.ceiling(), usize::MAX);
+}

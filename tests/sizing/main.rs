@@ -1,0 +1,52 @@
+//! The policies on virtual time, and the capacity arithmetic. Everything here is deterministic.
+
+mod capacity;
+mod guard;
+#[path = "../../benches/simulator/model/mod.rs"]
+mod model;
+#[path = "../../src/policy/mod.rs"]
+mod policy;
+#[path = "../../benches/simulator/properties/mod.rs"]
+mod properties;
+mod scenarios;
+mod sizer;
+
+/// All that the policies need from the rest of the library.
+mod manager {
+    pub use ebbpool::Failure;
+}
+
+use std::time::Duration;
+
+use policy::{Sizing, Tuning};
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// The default settings.
+fn sizing(min: usize, max: usize) -> Sizing {
+    Sizing {
+        min,
+        max,
+        target_wait: ms(20),
+        shrink_after: ms(30_000),
+        guard: true,
+        tuning: Tuning::default(),
+    }
+}
+
+#[test]
+fn the_sizer_keeps_its_promises_through_random_histories() {
+    properties::check(properties::sizer, 0..150);
+}
+
+#[test]
+fn the_backoff_keeps_its_promises_through_random_histories() {
+    properties::check(properties::backoff, 0..100);
+}
+
+#[test]
+fn the_queue_disciplines_keep_their_promises_at_random_times() {
+    properties::check(properties::queue, 0..100);
+}
