@@ -89,14 +89,10 @@ impl<M: Manager> Calls<M> {
         self.slow[call as usize]
     }
 
-    /// Stops counting on the calls that `which` picks.
-    pub(super) fn give_up_on(&mut self, which: impl Fn(Call, Time) -> bool) {
+    /// Stops counting on the calls that have become slow.
+    fn mark_slow(&mut self, now: Time) {
         for running in self.running.values_mut() {
-            if running
-                .slow_at
-                .take_if(|at| which(running.call, *at))
-                .is_some()
-            {
+            if running.slow_at.take_if(|at| now >= *at).is_some() {
                 self.slow[running.call as usize] += 1;
             }
         }
@@ -294,7 +290,7 @@ impl<M: Manager> Turn<'_, M> {
     pub(super) fn watch_calls(&mut self) {
         let (now, engine) = (self.now, self.engine);
         let (mut overdue, mut next) = (Vec::new(), Time::NEVER);
-        self.state.calls.give_up_on(|_, slow_at| now >= slow_at);
+        self.state.calls.mark_slow(now);
         for (&id, running) in &self.state.calls.running {
             let deadline = running.started + engine.timeout(running.call);
             match running.phase {

@@ -7,7 +7,7 @@ use super::Engine;
 use super::slots::Phase;
 use super::turn::State;
 use crate::error::Error;
-use crate::insight::{Call, Status};
+use crate::insight::Status;
 use crate::manager::{Failure, Manager};
 use crate::policy::Time;
 use crate::sync;
@@ -44,7 +44,6 @@ impl<M: Manager> Engine<M> {
         self.turn(|turn| {
             turn.state.valid_from = turn.epoch() + 1;
             turn.state.backoff.clear();
-            turn.state.calls.give_up_on(|call, _| call == Call::Connect);
             turn.set_fault(None);
             turn.suspect_all();
         });

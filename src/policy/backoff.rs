@@ -12,6 +12,8 @@ const IMPATIENT: Duration = Duration::from_millis(400);
 #[derive(Debug)]
 pub(crate) struct Backoff {
     has_connected: bool,
+    /// Whether the server and the credentials of now have been tried with success.
+    trusted: bool,
     streak: Option<Streak>,
     rng: fastrand::Rng,
 }
@@ -30,6 +32,7 @@ impl Backoff {
     pub(crate) fn new(seed: u64) -> Self {
         Self {
             has_connected: false,
+            trusted: false,
             streak: None,
             rng: fastrand::Rng::with_seed(seed),
         }
@@ -37,7 +40,7 @@ impl Backoff {
 
     /// Counts the success of an attempt that began at `started`.
     pub(crate) fn on_success(&mut self, started: Time) {
-        self.has_connected = true;
+        (self.has_connected, self.trusted) = (true, true);
         // One that raced a refused attempt took the server's last place: it is still full.
         self.streak = (self.streak).filter(|s| s.kind == Failure::ServerFull && started < s.last);
     }
@@ -70,8 +73,9 @@ impl Backoff {
         }
     }
 
-    /// Forgets the failures. Connects still go one at a time if none has ever succeeded.
+    /// Starts afresh, for a new server or new credentials: no pause, but one connect at a time.
     pub(crate) fn clear(&mut self) {
+        self.trusted = false;
         self.streak = None;
     }
 
@@ -86,7 +90,7 @@ impl Backoff {
 
     /// Whether connects may run side by side.
     pub(crate) fn is_proven(&self) -> bool {
-        self.has_connected && self.streak.is_none()
+        self.trusted && self.streak.is_none()
     }
 
     /// The earliest start of the next attempt, with `waiting` callers in the queue.

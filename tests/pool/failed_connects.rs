@@ -84,6 +84,20 @@ fn connects_run_side_by_side_after_a_success_and_alone_after_a_failure() {
     served(waiters);
 }
 
+#[test]
+fn connects_go_one_at_a_time_after_invalidate_however_often_it_is_called() {
+    let rig = after_a_success(Rig::new(4));
+    let (hanging, started) = (rig.fake.gate(Connect), Instant::now());
+    rig.invalidate();
+    let waiters = rig.waiters(4);
+    hanging.await_arrivals(1);
+    (0..3).for_each(|_| rig.invalidate());
+    pause();
+    assert!(hanging.arrivals() == 1 || started.elapsed() >= SECOND);
+    drop(hanging);
+    served(waiters);
+}
+
 /// psycopg #370
 #[test]
 fn waiters_ride_out_a_long_outage_and_are_served_within_one_capped_back_off() {
