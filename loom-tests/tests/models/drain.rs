@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use loom_tests::Pooled;
 use loom_tests::model::{check, check_outcomes, race, spawn};
 use loom_tests::runtime::pass;
+use loom_tests::{Pool, Pooled};
 
 use crate::rig::{FOREVER, Rig, outcome};
 
@@ -59,14 +59,15 @@ fn growth_cancels_the_drain_unless_a_return_has_paid_it() {
 /// The sizer marks the only connection to drain while it is away for a keepalive.
 #[test]
 fn a_waiter_reprieves_a_connection_unless_it_has_drained() {
-    const TICK: Duration = Duration::from_millis(10);
+    // So short that the pool still counts on the keepalive, and wants no connect for the waiter.
+    const TICK: Duration = Duration::from_millis(2);
     check_outcomes([1, 2], || {
         let rig = Rig::with(1, |pool| {
             let pool = pool.min_size(0).shrink_after(TICK * 4);
             pool.keepalive(Some(TICK)).check_timeout(FOREVER)
         });
         drop(rig.lend::<1>());
-        let keepalive = rig.hang_next_ping();
+        let keepalive = rig.hang_next_call();
         pass(TICK * 20);
         let caller = race(|| {
             let caller = rig.caller();
@@ -107,7 +108,7 @@ fn a_detach_that_pays_the_drain_makes_no_room_for_a_waiter() {
             detach
         });
         rig.hang_up(detach.finish());
-        let waiter = rig.waiter(|pool| pool.get());
+        let waiter = rig.waiter(Pool::get);
         drop(kept);
         assert_eq!(waiter.finish().unwrap().id, 2);
         rig.end();

@@ -20,12 +20,12 @@ pub type Answer = Result<Loan, Error<Infallible>>;
 /// What the server has seen.
 #[derive(Clone, Default)]
 pub struct Server {
-    pub connects: usize,
+    connects: usize,
     pub open: usize,
     pub most_open: usize,
     /// Whether code that may block has run on a thread that must not.
     misplaced: bool,
-    /// Makes the next check or reset hang.
+    /// Makes the next call hang before it returns.
     hang: Option<Arc<Latch>>,
 }
 
@@ -33,7 +33,7 @@ pub struct Conn {
     /// From 1, in the order of opening.
     pub id: usize,
     pub pings: usize,
-    /// What the manager says when it is returned.
+    /// What the manager says when it is next returned.
     pub release: Release,
 }
 
@@ -42,10 +42,14 @@ pub struct Fake(Arc<Shared<Server>>);
 impl Fake {
     fn call<R>(&self, request: impl FnOnce(&mut Server) -> R) -> R {
         let misplaced = role() != Role::Call;
-        self.0.with(|server| {
+        let (reply, hang) = self.0.with(|server| {
             server.misplaced |= misplaced;
-            request(server)
-        })
+            (request(server), server.hang.take())
+        });
+        if let Some(latch) = hang {
+            latch.wait();
+        }
+        reply
     }
 }
 
@@ -74,10 +78,7 @@ impl Manager for Fake {
     }
 
     fn check(&self, conn: &mut Conn, _: Duration) -> Result<(), Infallible> {
-        if let Some(latch) = self.call(|server| server.hang.take()) {
-            latch.wait();
-        }
-        conn.pings += 1;
+        self.call(|_| conn.pings += 1);
         Ok(())
     }
 
@@ -86,7 +87,7 @@ impl Manager for Fake {
     }
 
     fn on_release(&self, conn: &mut Conn) -> Release {
-        conn.release
+        std::mem::replace(&mut conn.release, Release::Reuse)
     }
 }
 
@@ -148,7 +149,7 @@ impl Rig {
         self.server.with(|server| server.open -= 1);
     }
 
-    pub fn hang_next_ping(&self) -> Arc<Latch> {
+    pub fn hang_next_call(&self) -> Arc<Latch> {
         let latch = Arc::default();
         let hang = Some(Arc::clone(&latch));
         self.server.with(|server| server.hang = hang);
@@ -157,7 +158,7 @@ impl Rig {
 
     /// Returns `conn` into a reset that hangs.
     pub fn hang_reset(&self, conn: Loan) -> Arc<Latch> {
-        let latch = self.hang_next_ping();
+        let latch = self.hang_next_call();
         release(conn, Release::Reset);
         settle();
         latch

@@ -68,6 +68,19 @@ fn a_reset_reaches_a_caller_about_to_sleep_and_comes_first() {
     });
 }
 
+#[test]
+fn a_connect_reaches_a_warm_up_and_a_caller_about_to_sleep() {
+    check(|| {
+        let rig = Rig::new(2);
+        let [first] = rig.lend();
+        let (caller, warm_up) = race(|| (rig.caller(), rig.spawn(|pool| pool.warm_up(FOREVER))));
+        warm_up.finish().unwrap();
+        assert_eq!(caller.finish().unwrap().id, 2);
+        drop(first);
+        rig.end();
+    });
+}
+
 /// Both returns may nudge the first waiter, and neither the second.
 #[test]
 fn two_returns_reach_two_waiters() {
