@@ -205,6 +205,21 @@ mod tests {
     }
 
     #[test]
+    fn counts_of_any_size_stay_exact_in_any_order() {
+        for mut rng in (0..50).map(fastrand::Rng::with_seed) {
+            let (mut histogram, mut expected) = (Histogram::default(), [0; 8]);
+            for _ in 0..200 {
+                let (place, bits) = (rng.usize(..8), rng.u32(..48));
+                let count = rng.u64(1..=1 << bits);
+                histogram.record(Duration::from_micros(1 << place), count);
+                expected[place] += count;
+            }
+            let counts: Vec<_> = histogram.buckets().map(|(_, count)| count).collect();
+            assert_eq!(counts, expected);
+        }
+    }
+
+    #[test]
     fn an_empty_histogram_and_one_of_zeros_read_zero() {
         for histogram in [of(&[]), of(&[Duration::ZERO; 3])] {
             let figures = [histogram.p50(), histogram.max(), histogram.mean()];

@@ -83,10 +83,11 @@ fn a_fixed_pool_never_shrinks_and_borrowers_are_never_disturbed() {
     let fixed = Rig::with(4, |b| b.shrink_after(ms(5))).filled();
     let elastic = Rig::with(6, |b| b.min_size(0).shrink_after(ms(5)));
     let mut loans = elastic.lend(6);
-    loans.truncate(2);
-    elastic.until(|status| status.size <= 3);
+    loans.truncate(1);
+    // With half of them idle, idleness is no longer above its threshold.
+    elastic.until(|status| status.size <= 2);
     pause();
-    assert_eq!((fixed.fake.count(Close), elastic.status().in_use), (0, 2));
+    assert_eq!((fixed.fake.count(Close), elastic.status().in_use), (0, 1));
     drop(loans);
 }
 
