@@ -6,9 +6,12 @@ use hashlink::LruCache;
 use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::ToSql;
-use postgres::{Client, Error, Row, RowIter, Statement};
+use postgres::{Error, Row, RowIter, Statement};
+
+use super::Connection;
 
 type Params<'a> = [&'a (dyn ToSql + Sync)];
+type Read<T> = fn(RowIter<'_>) -> Result<T, Error>;
 
 /// One connection's prepared statements, by their text.
 pub(super) struct Cache {
@@ -41,35 +44,29 @@ impl fmt::Debug for Cache {
     }
 }
 
-/// The query methods of a [`Client`], over its connection's statement cache.
+/// The query methods of a [`postgres::Client`], over its connection's statement cache.
 ///
 /// A statement that a schema change made stale is prepared again, and the call succeeds. Inside a
 /// transaction the server aborts first, so the call fails, and succeeds when the transaction is
 /// retried. A statement that began to execute is never sent again.
 ///
-/// Each method returns the errors of its namesake on [`Client`].
-pub struct Cached<'a> {
-    client: &'a mut Client,
-    cache: &'a mut Cache,
-}
+/// Each method returns the errors of its namesake on [`postgres::Client`].
+#[derive(Debug)]
+pub struct Cached<'a>(pub(super) &'a mut Connection);
 
-impl<'a> Cached<'a> {
-    pub(super) fn new(client: &'a mut Client, cache: &'a mut Cache) -> Self {
-        Self { client, cache }
-    }
-
-    /// Returns all rows, like [`Client::query`].
+impl Cached<'_> {
+    /// Returns all rows, like [`postgres::Client::query`].
     pub fn query(&mut self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Error> {
         self.run(sql, params, |rows| rows.collect())
     }
 
-    /// Returns the only row, like [`Client::query_one`].
+    /// Returns the only row, like [`postgres::Client::query_one`].
     pub fn query_one(&mut self, sql: &str, params: &Params<'_>) -> Result<Row, Error> {
         self.query_opt(sql, params)?
             .map_or_else(|| self.wrong_row_count(), Ok)
     }
 
-    /// Returns the only row, if there is one, like [`Client::query_opt`].
+    /// Returns the only row, if there is one, like [`postgres::Client::query_opt`].
     pub fn query_opt(&mut self, sql: &str, params: &Params<'_>) -> Result<Option<Row>, Error> {
         let first_and_more = |rows: RowIter<'_>| {
             // The driver reports a closed connection if it is read past the end.
@@ -82,7 +79,7 @@ impl<'a> Cached<'a> {
         }
     }
 
-    /// Returns the number of rows affected, like [`Client::execute`].
+    /// Returns the number of rows affected, like [`postgres::Client::execute`].
     pub fn execute(&mut self, sql: &str, params: &Params<'_>) -> Result<u64, Error> {
         self.run(sql, params, |mut rows| {
             while rows.next()?.is_some() {}
@@ -92,50 +89,63 @@ impl<'a> Cached<'a> {
 
     /// The driver's error for this has no constructor, so ask for one row of the empty query.
     fn wrong_row_count(&mut self) -> Result<Row, Error> {
-        self.client.query_typed_one("", &[])
+        self.0.client.query_typed_one("", &[])
+    }
+
+    fn run<T>(&mut self, sql: &str, params: &Params<'_>, read: Read<T>) -> Result<T, Error> {
+        let result = self.bind_and_read(sql, params, read);
+        // A fatal error can arrive before the driver sees the connection close.
+        self.0.is_in_doubt |= result.is_err() || !is_about_rows(sql);
+        result
     }
 
     /// `query_raw` returns once the server has bound the parameters, and errors of execution come
     /// from its rows. That line, not an error's code, decides what may be tried again.
-    fn run<T>(
+    fn bind_and_read<T>(
         &mut self,
         sql: &str,
         params: &Params<'_>,
-        read: fn(RowIter<'_>) -> Result<T, Error>,
+        read: Read<T>,
     ) -> Result<T, Error> {
+        let Connection { client, cache, .. } = self.0;
         let mut stale = None;
-        if let Some(statement) = self.cache.statements.get(sql) {
-            match self.client.query_raw(statement, params.iter().copied()) {
+        if let Some(statement) = cache.statements.get(sql) {
+            match client.query_raw(statement, params.iter().copied()) {
                 Ok(rows) => return read(rows),
                 Err(error) if may_be_stale(&error) => stale = Some(error),
                 Err(error) => return Err(error),
             }
         }
         if let Some(error) = &stale {
-            self.cache.lost |= is_unknown_statement(error);
+            cache.lost |= is_unknown_statement(error);
             // Others are likely stale too, and each could cost a borrower a transaction.
-            self.cache.statements.clear();
-            self.client.clear_type_cache();
+            cache.statements.clear();
+            client.clear_type_cache();
         }
 
-        let statement = self.client.prepare(sql).map_err(|error| {
-            self.cache.lost |= is_unknown_statement(&error);
+        let statement = client.prepare(sql).map_err(|error| {
+            cache.lost |= is_unknown_statement(&error);
             let aborted = error.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION);
             stale
                 .filter(|_| aborted || error.is_closed())
                 .unwrap_or(error)
         })?;
         if !may_hold_time_literal(sql) {
-            self.cache.statements.insert(sql.into(), statement.clone());
+            cache.statements.insert(sql.into(), statement.clone());
         }
-        read(self.client.query_raw(&statement, params.iter().copied())?)
+        read(client.query_raw(&statement, params.iter().copied())?)
     }
 }
 
-impl fmt::Debug for Cached<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cached").field(&self.cache).finish()
-    }
+/// Whether `sql` only reads or writes rows. No function that it calls can leave a transaction open.
+fn is_about_rows(sql: &str) -> bool {
+    let verb = sql
+        .trim_start()
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .next();
+    ["select", "insert", "update", "delete", "with"]
+        .iter()
+        .any(|known| verb.is_some_and(|verb| verb.eq_ignore_ascii_case(known)))
 }
 
 pub(super) fn is_unknown_statement(error: &Error) -> bool {

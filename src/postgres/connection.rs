@@ -11,12 +11,14 @@ use super::cache::{Cache, Cached};
 pub struct Connection {
     pub(super) client: Client,
     pub(super) cache: Cache,
+    /// Whether, since the last reset, a transaction may have begun or the session may have ended.
+    pub(super) is_in_doubt: bool,
 }
 
 impl Connection {
     /// Runs statements through the cache: one round trip where `query(&str)` takes two.
     pub fn cached(&mut self) -> Cached<'_> {
-        Cached::new(&mut self.client, &mut self.cache)
+        Cached(self)
     }
 
     /// Gives up the cache, for a connection that was detached from its pool.
@@ -35,6 +37,7 @@ impl Deref for Connection {
 
 impl DerefMut for Connection {
     fn deref_mut(&mut self) -> &mut Client {
+        self.is_in_doubt = true;
         &mut self.client
     }
 }

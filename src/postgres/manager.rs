@@ -117,17 +117,20 @@ where
         Ok(Connection {
             client,
             cache: Cache::new(self.cache_capacity),
+            is_in_doubt: false,
         })
     }
 
     fn check(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
-        conn.is_valid(timeout)
+        conn.client
+            .is_valid(timeout)
             .map_err(|error| Step::Check.failed(error))
     }
 
     // The driver can time only an empty query. The pool abandons a reset that overruns.
     fn reset(&self, conn: &mut Connection, _timeout: Duration) -> Result<(), Error> {
-        self.script.reset(conn).map_err(|error| {
+        conn.is_in_doubt = false;
+        self.script.reset(&mut conn.client).map_err(|error| {
             if is_unknown_statement(&error) {
                 Step::Deallocated.failed(error)
             } else {
@@ -143,10 +146,10 @@ where
     fn on_release(&self, conn: &mut Connection) -> Release {
         if conn.is_closed() || conn.cache.is_lost() {
             Release::Broken
-        } else if self.script.level() == Reset::None {
-            Release::Reuse
-        } else {
+        } else if self.script.is_needed(conn.is_in_doubt) {
             Release::Reset
+        } else {
+            Release::Reuse
         }
     }
 }
@@ -195,4 +198,26 @@ fn addresses(config: &Config) -> Vec<String> {
         .iter()
         .map(|host| format!("{host}:{}", ports.next().unwrap_or(&5432)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timeouts(text: &str) -> [Option<u64>; 2] {
+        let mut config = parse_config(text).unwrap();
+        set_socket_timeouts(&mut config, Duration::from_secs(10));
+        [config.get_connect_timeout(), config.get_tcp_user_timeout()]
+            .map(|timeout| timeout.map(Duration::as_secs))
+    }
+
+    #[test]
+    fn timeouts_are_filled_in_only_where_the_user_set_none() {
+        assert_eq!(timeouts("host=a"), [Some(10), Some(60)]);
+        assert_eq!(timeouts("host=a,b"), [Some(5), Some(60)]);
+        assert_eq!(
+            timeouts("host=a connect_timeout=3 tcp_user_timeout=0"),
+            [Some(3), Some(0)]
+        );
+    }
 }

@@ -15,6 +15,9 @@ pub enum Reset {
     #[default]
     Full,
     /// Rolls back an open transaction. Everything else reaches the next borrower.
+    ///
+    /// With no set-up SQL, nothing is sent after a borrower who only read and wrote rows through
+    /// [`cached`](super::Connection::cached), and so cannot have begun a transaction.
     Rollback,
     /// Sends nothing. Even an open transaction reaches the next borrower, who may commit it.
     None,
@@ -84,14 +87,25 @@ impl Script {
         self.level
     }
 
+    /// Whether a reset could change anything.
+    pub(super) fn is_needed(&self, is_in_doubt: bool) -> bool {
+        match self.level {
+            // Any statement can call a function that changes the session.
+            Reset::Full => true,
+            Reset::Rollback => is_in_doubt || !self.setup.is_empty(),
+            Reset::None => false,
+        }
+    }
+
     /// Readies a new session for [`reset`](Self::reset).
     pub(super) fn install(&self, client: &mut Client) -> Result<(), Error> {
         if self.level != Reset::Full || self.is_shared.load(Relaxed) {
             return Ok(());
         }
+        // The function behind the view `pg_prepared_statements` is cheaper for a new session.
         let prepare = format!(
             "PREPARE {SWEEP} AS SELECT name,{UNLOCK} \
-             FROM pg_catalog.pg_prepared_statements WHERE from_sql"
+             FROM pg_catalog.pg_prepared_statement() WHERE from_sql"
         );
         match client.batch_execute(&prepare) {
             // Only a pooler gives a new connection a session that has been used.

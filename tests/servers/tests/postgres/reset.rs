@@ -208,6 +208,36 @@ fn a_release_takes_one_round_trip_or_none() {
 }
 
 #[test]
+fn the_rollback_is_skipped_only_where_no_transaction_can_have_begun() {
+    let (proxy, manager) = proxied();
+    let pool = single(manager.reset_level(Reset::Rollback));
+    for (sql, trips) in [
+        ("SELECT 1", 0),
+        ("BEGIN", 1),
+        ("\n with t AS (SELECT 1) TABLE t", 0),
+        ("/* SELECT */ START TRANSACTION", 1),
+    ] {
+        let mut conn = pool.get().unwrap();
+        conn.cached().execute(sql, &[]).unwrap();
+        conn.cached().execute("SELECT 2", &[]).unwrap();
+        assert_eq!(release_trips(&pool, conn, &proxy), trips, "{sql}");
+    }
+}
+
+#[test]
+fn what_a_cached_query_does_to_the_session_is_undone() {
+    let with_setup = manager()
+        .reset_level(Reset::Rollback)
+        .setup("SET work_mem = '4MB'");
+    for manager in [manager(), with_setup] {
+        let pool = single(manager);
+        let change = "SELECT set_config('work_mem', '9MB', false)";
+        pool.get().unwrap().cached().execute(change, &[]).unwrap();
+        assert_eq!(value(&mut pool.get().unwrap(), "SHOW work_mem"), "4MB");
+    }
+}
+
+#[test]
 fn a_clean_release_writes_nothing_to_the_servers_log() {
     let server = Postgres::new();
     let before = server.log();
