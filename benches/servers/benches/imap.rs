@@ -1,9 +1,7 @@
 //! One IMAP command a checkout, on Dovecot over a 1 ms link.
 //!
 //! r2d2 gets a manager that pings with NOOP. Both pools have their defaults, but for their size.
-
-#[path = "../../support/mod.rs"]
-mod support;
+//! A third contender never pings, which shows what the link and the server allow.
 
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
@@ -11,8 +9,8 @@ use std::time::Duration;
 use criterion::{Criterion, criterion_group, criterion_main};
 use ebbpool::Pool;
 use ebbpool::imap::{Credentials, ImapManager, Security, Session, imap};
+use server_benches::{compare, time_per_op};
 use server_tests::{Dovecot, HOST, PASSWORD, Proxy, Server, USER};
-use support::{compare, time_per_op};
 
 const MAX_SIZE: u16 = 16;
 const ROUND: Duration = Duration::from_millis(250);
@@ -65,6 +63,10 @@ fn one_command(criterion: &mut Criterion) {
         let ours = ours.build().unwrap();
         let theirs = r2d2::Pool::builder().max_size(MAX_SIZE.into());
         let theirs = theirs.build(NoopManager(link.address())).unwrap();
+        let unchecked = r2d2::Pool::builder()
+            .max_size(MAX_SIZE.into())
+            .test_on_check_out(false);
+        let unchecked = unchecked.build(NoopManager(link.address())).unwrap();
         compare(
             criterion,
             &format!("imap, {name}, {threads} threads"),
@@ -74,6 +76,9 @@ fn one_command(criterion: &mut Criterion) {
                 }),
                 ("r2d2", &mut || {
                     time_per_op(threads, ROUND, || command(&mut theirs.get().unwrap()))
+                }),
+                ("r2d2 without pings", &mut || {
+                    time_per_op(threads, ROUND, || command(&mut unchecked.get().unwrap()))
                 }),
             ],
         );

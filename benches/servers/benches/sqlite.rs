@@ -1,8 +1,5 @@
 //! A point query through r2d2_sqlite's manager, in `Adapter` and in r2d2, with default settings.
 
-#[path = "../../support/mod.rs"]
-mod support;
-
 use std::hint::black_box;
 use std::time::Duration;
 
@@ -11,7 +8,7 @@ use ebbpool::Pool;
 use ebbpool::r2d2::Adapter;
 use r2d2_sqlite::SqliteConnectionManager;
 use r2d2_sqlite::rusqlite::Connection;
-use support::{compare, time_per_op};
+use server_benches::{compare, time_per_op};
 
 const ROUND: Duration = Duration::from_millis(200);
 

@@ -1,34 +1,20 @@
 //! What a `Publisher` exports, read back through a parser of Prometheus's format.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use ebbpool::metrics::Publisher;
-use ebbpool::{Manager, Pool, Pooled, Release};
+use ebbpool::r2d2::Adapter;
+use ebbpool::{Pool, Pooled};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use prometheus_parse::{Scrape, Value};
+use r2d2_sqlite::SqliteConnectionManager;
 
-struct Units;
+/// Any manager that answers `Release::Reuse` would do.
+type Sqlite = Adapter<SqliteConnectionManager>;
 
-impl Manager for Units {
-    type Connection = ();
-    type Error = Infallible;
-
-    fn connect(&self, _: Duration) -> Result<(), Infallible> {
-        Ok(())
-    }
-
-    fn check(&self, (): &mut (), _: Duration) -> Result<(), Infallible> {
-        Ok(())
-    }
-
-    fn on_release(&self, (): &mut ()) -> Release {
-        Release::Reuse
-    }
-}
-
-fn pool(name: &str, size: usize) -> Pool<Units> {
-    let builder = Pool::builder(Units).name(name).check_after(Duration::MAX);
+fn pool(name: &str, size: usize) -> Pool<Sqlite> {
+    let manager = Adapter::new(SqliteConnectionManager::file(":memory:"));
+    let builder = Pool::builder(manager).name(name).check_after(Duration::MAX);
     let pool = builder.min_size(size).max_size(size).build().unwrap();
     pool.warm_up(Duration::MAX).unwrap();
     pool
@@ -42,7 +28,7 @@ impl Exporter {
         Self(builder.build_recorder())
     }
 
-    fn publish(&self, publisher: &Publisher<Units>) {
+    fn publish(&self, publisher: &Publisher<Sqlite>) {
         metrics::with_local_recorder(&self.0, || publisher.publish());
     }
 
