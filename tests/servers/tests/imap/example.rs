@@ -55,7 +55,7 @@ fn it_reads_every_mailbox_over_a_few_sessions_and_changes_nothing() {
         assert_eq!(rows(&output), expected);
     }
     eventually("its sessions end", || server.connections() == 1);
-    assert!(server.log().matches("Login: user=").count() <= 1 + 2 * 3);
+    assert!(server.log().matches("mpid=").count() <= 1 + 2 * 3);
 
     // With this test's own session, that leaves it one.
     server.limit_connections(Some(2));

@@ -1,5 +1,8 @@
 //! TLS, STARTTLS and whom they trust.
 
+use std::net::{TcpListener, TcpStream};
+use std::{io, thread};
+
 use ebbpool::Failure::Permanent;
 use ebbpool::imap::Security::{Plaintext, StartTls, Tls};
 use ebbpool::imap::{Error, ImapManager};
@@ -33,7 +36,7 @@ fn large_mail_survives_each_kind_of_connection() {
     }
     let logins = || -> Vec<bool> {
         let log = server.log();
-        let logins = log.lines().filter(|line| line.contains("Login: user="));
+        let logins = log.lines().filter(|line| line.contains("mpid="));
         logins.map(|line| line.contains(" TLS")).collect()
     };
     eventually("three logins are logged", || logins().len() >= 3);
@@ -56,17 +59,24 @@ fn a_certificate_from_another_authority_is_refused() {
 #[test]
 fn a_certificate_for_another_name_is_refused() {
     let server = dovecot_with_tls();
-    let manager = |host| {
-        let manager = ImapManager::new(host, server.port(), Tls, credentials());
+    let manager = |host, port| {
+        let manager = ImapManager::new(host, port, Tls, credentials());
         manager.tls_config(server.certificates().client_config())
     };
-    connect(&manager("localhost"));
-    // The same address, in a form that the certificate does not list.
-    assert_fails(
-        &manager("[::ffff:127.0.0.1]"),
-        Permanent,
-        "not valid for name",
-    );
+    connect(&manager("localhost", server.port()));
+
+    // Relays to the same server, from an address that its certificate does not list.
+    let relay = TcpListener::bind("127.0.0.2:0").unwrap();
+    let port = relay.local_addr().unwrap().port();
+    let upstream = TcpStream::connect(server.address()).unwrap();
+    thread::spawn(move || {
+        let (client, _) = relay.accept().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &client, &mut &upstream));
+            io::copy(&mut &upstream, &mut &client)
+        })
+    });
+    assert_fails(&manager("127.0.0.2", port), Permanent, "not valid for name");
 }
 
 #[test]
