@@ -27,17 +27,12 @@ impl Trial {
             audit: rig.audit(),
         }
     }
-
-    /// From the start of the fault until a connection that works is lent.
-    fn outage(&self) -> String {
-        seconds(self.outcome.served_after(self.outcome.began))
-    }
 }
 
 type Column = (&'static str, fn(&Trial) -> String);
 
 const COLUMNS: [Column; 9] = [
-    ("Outage", Trial::outage),
+    ("Longest gap", |t| seconds(t.outcome.longest_gap())),
     ("Recovery", |t| seconds(t.outcome.recovery())),
     ("Slowest get", |t| seconds(Some(t.outcome.slowest_get()))),
     ("Slowest release", |t| {
@@ -62,7 +57,18 @@ fn row(kind: ServerKind, fault: Fault) -> String {
         .map(|contender| thread::spawn(move || Trial::run(contender, kind, fault)))
         .map(|trial| trial.join().unwrap());
     let cells = COLUMNS.map(|(_, cell)| format!("{} / {}", cell(&ours), cell(&theirs)));
-    format!("| {fault:?} | {kind:?} | {} |", cells.join(" | "))
+    format!("| {fault:?} | {} |", cells.join(" | "))
+}
+
+fn table(kind: ServerKind, faults: &[Fault]) -> String {
+    let titles = COLUMNS.map(|(title, _)| title).join(" | ");
+    let rule = "|---".repeat(COLUMNS.len() + 1);
+    let mut table = format!("\n| {kind:?} | {titles} |\n{rule}|");
+    for &fault in faults {
+        eprintln!("{fault:?} on {kind:?}");
+        table = table + "\n" + &row(kind, fault);
+    }
+    table
 }
 
 fn main() {
@@ -77,13 +83,13 @@ fn main() {
         filters.is_empty() || filters.iter().any(|part| name.contains(part))
     });
 
-    println!("Each cell is ebbpool / r2d2. Times are in seconds.\n");
-    let titles = COLUMNS.map(|(title, _)| title);
-    println!("| Fault | Server | {} |", titles.join(" | "));
-    println!("{}|", "|---".repeat(titles.len() + 2));
-    for fault in faults {
-        for row in ServerKind::ALL.map(|kind| thread::spawn(move || row(kind, fault))) {
-            println!("{}", row.join().unwrap());
-        }
+    // The servers run side by side, since a trial mostly sleeps.
+    let tables = ServerKind::ALL.map(|kind| {
+        let faults = faults.clone();
+        thread::spawn(move || table(kind, &faults))
+    });
+    println!("Each cell is ebbpool / r2d2. Times are in seconds.");
+    for table in tables {
+        println!("{}", table.join().unwrap());
     }
 }

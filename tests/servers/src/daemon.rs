@@ -1,5 +1,6 @@
 //! What all servers have in common: a folder, a port, certificates, a log and a process.
 
+use std::fmt::Display;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -129,12 +130,15 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         if thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            let tail = lines[lines.len().saturating_sub(15)..].join("\n");
-            eprintln!("The log of {:?} ends:\n{tail}", self.launch.program);
+            show_end_of_log(self.launch.program.display(), &self.log());
         }
     }
+}
+
+pub(crate) fn show_end_of_log(whose: impl Display, log: &str) {
+    let lines: Vec<_> = log.lines().collect();
+    let end = lines[lines.len().saturating_sub(20)..].join("\n");
+    eprintln!("The log of {whose} ends:\n{end}");
 }
 
 impl Drop for Running {

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use super::Rig;
 use super::protocol::{Contender, Moment, Order, now};
+use super::target::IDLE_TIMEOUT;
 use crate::{PASSWORD, Process};
 
 /// The connections that a full server allows.
 pub const FEW: usize = 2;
 
+/// Long enough for the last resets to end.
+const LULL: Duration = Duration::from_millis(100);
 /// Long enough for a `get` to time out.
 const OUTAGE: Duration = Duration::from_millis(1500);
 /// Long enough for a check, a close or a connect to time out as well.
@@ -22,6 +25,8 @@ pub enum Fault {
     Restart,
     /// The server ends every connection.
     KilledConnections,
+    /// The same in a pause of the load that is shorter than `check_after`.
+    KilledWhileIdle,
     /// The load pauses until the server has ended every connection for being idle.
     IdleTimeout,
     /// Every backend freezes for 3 s, just before its connection is released. New ones work.
@@ -43,9 +48,10 @@ pub enum Fault {
 
 impl Fault {
     /// Each of them.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Restart,
         Self::KilledConnections,
+        Self::KilledWhileIdle,
         Self::IdleTimeout,
         Self::FrozenBackends,
         Self::SilentLinks,
@@ -67,8 +73,15 @@ impl Fault {
                 server.start();
             }
             Self::KilledConnections => rig.kill_connections(),
+            Self::KilledWhileIdle => {
+                rig.order(Order::StopLoad);
+                sleep(LULL);
+                began = now();
+                rig.kill_connections();
+                rig.order(Order::StartLoad);
+            }
             Self::IdleTimeout => {
-                server.enable_idle_timeout();
+                server.set_idle_timeout(IDLE_TIMEOUT);
                 rig.suffer(Self::KilledConnections);
                 rig.order(Order::StopLoad);
                 began = now();
@@ -98,8 +111,9 @@ impl Fault {
                 rig.kill_connections();
                 sleep(HANG);
                 proxy.resume_new_links();
-                // `postgres` cannot time a handshake, so these would hold every slot for good.
-                if rig.contender == Contender::Strict {
+                // `postgres` cannot time a handshake. With no call abandoned, or with more begun
+                // after each `invalidate`, these would hold every slot for good.
+                if let Contender::Strict | Contender::Restless { .. } = rig.contender {
                     proxy.cut_silent_links();
                 }
             }

@@ -42,6 +42,19 @@ impl Outcome {
         self.journal.recovery(self.fault, self.lifted)
     }
 
+    /// The longest time in which no connection that worked was lent, if that ended.
+    pub fn longest_gap(&self) -> Option<Duration> {
+        self.served_after(self.lifted)?;
+        let served = self
+            .jobs()
+            .iter()
+            .filter(|job| job.result == JobResult::Served);
+        let mut moments: Vec<_> = served.map(|job| job.answered.max(self.began)).collect();
+        moments.push(self.began);
+        moments.sort();
+        moments.windows(2).map(|pair| pair[1] - pair[0]).max()
+    }
+
     /// The jobs that were lent a connection which did not work.
     pub fn failed(&self) -> usize {
         let has_failed = |job: &&Job| matches!(job.result, JobResult::Failed(_));

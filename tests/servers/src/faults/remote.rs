@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use super::journal::Journal;
 use super::protocol::{Event, Order, receive, send};
+use crate::daemon::show_end_of_log;
 use crate::{PATIENCE, Process};
 
 pub(super) struct Remote {
@@ -70,7 +71,7 @@ impl Drop for Remote {
         let _ = self.child.wait();
         let complaints = self.complaints.take().unwrap().join().unwrap_or_default();
         if thread::panicking() {
-            eprintln!("The client's log:\n{complaints}");
+            show_end_of_log("the client", &complaints);
         }
     }
 }

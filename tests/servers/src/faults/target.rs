@@ -10,7 +10,7 @@ use super::protocol::Endpoint;
 use crate::{Dovecot, Options, PgBouncer, Postgres, Server, USER, eventually};
 
 /// Longer than `check_after`, as any real one is.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The servers that faults are put to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,10 +59,6 @@ pub(super) trait Target: Server {
     fn wait_out_idle_timeout(&self) {
         eventually("idle connections time out", || self.connections() == 0);
     }
-
-    fn enable_idle_timeout(&self) {
-        self.set_idle_timeout(IDLE_TIMEOUT);
-    }
 }
 
 impl Target for Postgres {
@@ -84,7 +80,8 @@ impl Target for Postgres {
     fn set_idle_timeout(&self, timeout: Duration) {
         let millis = timeout.as_millis();
         self.sql(&format!(
-            "ALTER ROLE {USER} SET idle_session_timeout = {millis}"
+            "ALTER ROLE {USER} SET idle_session_timeout = {millis};
+             ALTER ROLE {USER} SET idle_in_transaction_session_timeout = {millis}"
         ));
     }
 }
@@ -104,6 +101,7 @@ impl Target for PgBouncer {
 
     fn set_idle_timeout(&self, timeout: Duration) {
         self.set("client_idle_timeout", timeout.as_secs());
+        self.set("idle_transaction_timeout", timeout.as_secs());
     }
 }
 

@@ -67,9 +67,13 @@ fn assert_a_refusal_says(outcome: &Outcome, any_of: &[&str]) {
     assert!(refusals.iter().any(says_it), "{refusals:#?}");
 }
 
+fn assert_each_connection_fails_once_at_most(outcome: &Outcome) {
+    assert!(outcome.failed() <= MAX_SIZE, "{} failed", outcome.failed());
+}
+
 fn assert_stuck_connections_are_replaced(outcome: &Outcome) {
-    let served = outcome.served_after(outcome.began);
-    assert_within(outcome, outcome.began, served, CHECK_TIMEOUT + PROMPTLY);
+    let gap = outcome.longest_gap();
+    assert_within(outcome, outcome.began, gap, CHECK_TIMEOUT + PROMPTLY);
 }
 
 #[test]
@@ -85,9 +89,14 @@ fn a_restart_is_ridden_out_without_a_storm_of_connects() {
 
 #[test]
 fn killed_connections_fail_one_job_each_at_most() {
-    survives(Contender::Ebbpool, Fault::KilledConnections, |outcome| {
-        assert!(outcome.failed() <= MAX_SIZE, "{} failed", outcome.failed());
-    });
+    let also = assert_each_connection_fails_once_at_most;
+    survives(Contender::Ebbpool, Fault::KilledConnections, also);
+}
+
+#[test]
+fn connections_killed_soon_after_a_ping_fail_one_job_each_at_most() {
+    let also = assert_each_connection_fails_once_at_most;
+    survives(Contender::Ebbpool, Fault::KilledWhileIdle, also);
 }
 
 #[test]
