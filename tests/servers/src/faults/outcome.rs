@@ -84,9 +84,10 @@ impl Outcome {
         peak(self.journal.samples.iter().map(|s| s.sessions))
     }
 
-    /// The longest that the machine kept a thread of the client waiting for a core.
+    /// The longest that the machine kept a sleeper from waking, or one job from running.
     pub fn worst_lag(&self) -> Duration {
-        peak(self.journal.lags.iter().map(Span::length))
+        let of_jobs = self.jobs().iter().map(|job| job.lag);
+        peak(self.journal.lags.iter().map(Span::length).chain(of_jobs))
     }
 
     /// How much of a stretch of time is owed to a busy machine.

@@ -79,6 +79,8 @@ pub struct Job {
     pub answered: Moment,
     /// How long it took to drop the connection.
     pub release: Duration,
+    /// How long its thread waited for a core in all, by the kernel's count.
+    pub(super) lag: Duration,
     /// How it went.
     pub result: JobResult,
 }

@@ -5,10 +5,14 @@ use std::time::Duration;
 use server_tests::faults::{ACQUIRE_TIMEOUT, Audit, JobResult, Moment, Outcome, Rig};
 use server_tests::{PASSWORD, eventually};
 
-/// What a call may take beyond its due: a few turns of the scheduler. The lag is measured on one
-/// thread and the call runs on another, which may be less lucky.
+/// What a call may take beyond its due: a few turns of the scheduler. It may also have waited for
+/// a lock that one of the pool's threads held, and their lag is not measured.
 fn slack(outcome: &Outcome) -> Duration {
     Duration::from_millis(25) + 3 * outcome.worst_lag()
+}
+
+fn lag(outcome: &Outcome, from: Moment, length: Duration) -> Duration {
+    outcome.lag_within(from, length) + 3 * outcome.worst_lag()
 }
 
 #[track_caller]
@@ -29,14 +33,14 @@ pub fn assert_on_time(outcome: &Outcome) {
 #[track_caller]
 pub fn assert_within(outcome: &Outcome, from: Moment, took: Option<Duration>, limit: Duration) {
     let took = took.unwrap_or_else(|| panic!("never: {:?}", outcome.refusals().last()));
-    let lag = outcome.lag_within(from, took) + 3 * outcome.worst_lag();
+    let lag = lag(outcome, from, took);
     assert!(
         took <= limit + lag,
         "took {took:?}, not {limit:?}; lag {lag:?}"
     );
 }
 
-/// Every job that asked from `moment` on was served.
+/// Every job that asked from `moment` on was served, unless lag ate up half of its wait.
 #[track_caller]
 pub fn assert_all_served(outcome: &Outcome, moment: Moment) {
     let jobs: Vec<_> = (outcome.jobs().iter())
@@ -44,8 +48,11 @@ pub fn assert_all_served(outcome: &Outcome, moment: Moment) {
         .collect();
     assert!(!jobs.is_empty());
     for job in jobs {
-        let when = job.asked - outcome.began;
-        assert_eq!(job.result, JobResult::Served, "{when:?} into the fault");
+        let waited = job.answered - job.asked;
+        let starved = matches!(job.result, JobResult::Refused(_))
+            && waited >= ACQUIRE_TIMEOUT
+            && lag(outcome, job.asked, waited) >= waited / 2;
+        assert!(job.result == JobResult::Served || starved, "{job:?}");
     }
 }
 

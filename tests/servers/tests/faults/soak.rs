@@ -12,6 +12,8 @@ use crate::promises::*;
 const MOST_CONNECTIONS: usize = 2 * LARGEST_SIZE;
 /// A `postgres` client has this many, and an IMAP session fewer.
 const DESCRIPTORS_EACH: usize = 4;
+/// Each borrower reads a clock through one.
+const OTHER_DESCRIPTORS: usize = 6;
 /// The borrowers, the two threads that come with them, and the pool's own besides its workers.
 const OTHER_THREADS: usize = 6 + 2 + 2;
 /// What the pool's lists and its parked workers may add to the heap as they meet new peaks.
@@ -60,7 +62,12 @@ fn memory_threads_and_descriptors_stay_flat() {
             assert!(heap <= first_heap + HEAP_NOISE);
             assert!(peak.memory_kib <= baseline.memory_kib + RESIDENT_KIB_EACH * MOST_CONNECTIONS);
             assert!(peak.threads <= baseline.threads + OTHER_THREADS + MOST_CONNECTIONS);
-            assert!(peak.descriptors <= baseline.descriptors + DESCRIPTORS_EACH * MOST_CONNECTIONS);
+            assert!(
+                peak.descriptors
+                    <= baseline.descriptors
+                        + OTHER_DESCRIPTORS
+                        + DESCRIPTORS_EACH * MOST_CONNECTIONS
+            );
         }
         println!("{kind:?}: {} writes", assert_writes_are_sound(&rig));
         assert_nothing_is_left(&rig);

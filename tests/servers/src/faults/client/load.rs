@@ -3,15 +3,16 @@
 use std::error::Error;
 use std::iter;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Barrier, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::lag::{QueueClock, measure_lag};
 use super::ledger::Written;
 use super::lender::Lender;
 use super::report;
 use crate::faults::BORROWERS;
-use crate::faults::protocol::{Contender, Entry, Event, Job, JobResult, Span, now};
+use crate::faults::protocol::{Contender, Entry, Event, Job, JobResult, now};
 
 /// Sleeps keep the pool nearly full at little cost in CPU.
 const HOLD: Duration = Duration::from_millis(50);
@@ -54,13 +55,22 @@ impl<P: Lender> Load<P> {
 
     pub(super) fn start(&mut self) {
         self.shared.running.store(true, Relaxed);
+        // The next order may leave no descriptors for the borrowers' clocks.
+        let ready = Arc::new(Barrier::new(BORROWERS as usize + 1));
         for borrower in 0..BORROWERS {
             let mut rng = fastrand::Rng::with_seed(borrower);
+            let (mut queue_clock, ready) = (None, ready.clone());
             self.repeat(move |shared| {
-                report(Event::Job(shared.run_job(borrower)));
+                let queue_clock = queue_clock.get_or_insert_with(|| {
+                    let clock = QueueClock::of_this_thread();
+                    ready.wait();
+                    clock
+                });
+                report(Event::Job(shared.run_job(borrower, queue_clock)));
                 thread::sleep(Duration::from_millis(rng.u64(..LONGEST_PAUSE_MS)));
             });
         }
+        ready.wait();
         self.repeat(|_| measure_lag());
         if let Contender::Restless { seed } = self.contender {
             let mut rng = fastrand::Rng::with_seed(seed ^ self.shared.next_id.load(Relaxed));
@@ -101,9 +111,10 @@ impl<P: Lender> Load<P> {
 }
 
 impl<P: Lender> Shared<P> {
-    fn run_job(&self, borrower: u64) -> Job {
+    fn run_job(&self, borrower: u64, queue_clock: &QueueClock) -> Job {
         let id = self.next_id.fetch_add(1, Relaxed);
         let entry = Entry { id, borrower };
+        let queued_before = queue_clock.read();
         let asked = now();
         let loan = self.pool.lend();
         let answered = now();
@@ -126,6 +137,7 @@ impl<P: Lender> Shared<P> {
             asked,
             answered,
             release,
+            lag: queue_clock.read() - queued_before,
             result,
         }
     }
@@ -137,17 +149,6 @@ impl<P: Lender> Shared<P> {
             self.parked_changed.notify_all();
             drop(self.parked_changed.wait_while(parked, |p| p.is_some()));
         }
-    }
-}
-
-/// Sleeps briefly, and reports a late waking.
-fn measure_lag() {
-    const NAP: Duration = Duration::from_millis(5);
-    let from = now() + NAP;
-    thread::sleep(NAP);
-    let until = now();
-    if until > from + NAP / 10 {
-        report(Event::Lag(Span { from, until }));
     }
 }
 

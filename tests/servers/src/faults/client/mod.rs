@@ -1,5 +1,6 @@
 //! The process that holds the pool.
 
+mod lag;
 mod ledger;
 mod lender;
 mod load;
