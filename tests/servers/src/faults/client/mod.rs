@@ -5,7 +5,7 @@ mod ledger;
 mod lender;
 mod load;
 
-use std::{io, iter, process};
+use std::{io, process};
 
 use ebbpool::imap::{Credentials, ImapManager, Security};
 use ebbpool::postgres::PostgresManager;
@@ -86,7 +86,10 @@ fn obey<P: Lender>(
             Order::DenyDescriptors => limit_descriptors(3),
             Order::AllowDescriptors => limit_descriptors(usual),
             Order::BorrowAll => {
-                let loans = iter::from_fn(|| pool.lend().ok()).take(MAX_SIZE);
+                // Under the congestion guard's ceiling, loans stop counting once they are long.
+                let loans = (0..4 * MAX_SIZE)
+                    .filter_map(|_| pool.lend().ok())
+                    .take(MAX_SIZE);
                 answer = loans.collect::<Vec<_>>().len();
             }
             Order::CountOpen => answer = pool.open(),
