@@ -6,7 +6,7 @@ use loom_tests::model::{check, check_outcomes, race, spawn};
 use loom_tests::runtime::pass;
 use loom_tests::{Pool, Pooled};
 
-use crate::rig::{FOREVER, Rig, outcome};
+use crate::rig::{FOREVER, Rig};
 
 #[test]
 fn a_cut_takes_a_connection_that_returns_without_the_lock() {
@@ -118,15 +118,7 @@ fn a_detach_that_pays_the_drain_makes_no_room_for_a_waiter() {
 #[test]
 fn closing_drains_a_connect_and_fails_its_caller() {
     check_outcomes(["served", "closed"], || {
-        let rig = Rig::new(1);
-        let (caller, left) = race(|| {
-            let caller = rig.spawn(|pool| outcome(pool.get()));
-            (caller, rig.pool.close(FOREVER))
-        });
-        assert_eq!((left.size, rig.server().open), (0, 0));
-        let outcome = caller.finish();
-        rig.end();
-        outcome
+        Rig::new(1).end_by_closing_on_a_caller()
     });
 }
 

@@ -6,7 +6,7 @@ use loom_tests::model::{advance, check, check_outcomes, race, spawn};
 use loom_tests::runtime::pass;
 use loom_tests::{Pool, Release};
 
-use crate::rig::{FOREVER, MOMENT, OVERTAKE, Rig, outcome, release};
+use crate::rig::{MOMENT, OVERTAKE, Rig, outcome, release};
 
 /// A borrower returns the only connection to a waiter, and asks for it again after `pause`.
 fn borrow_again(pause: Duration) -> &'static str {
@@ -31,7 +31,7 @@ fn a_newcomer_may_overtake_a_waiter_within_a_millisecond() {
 
 #[test]
 fn no_newcomer_overtakes_a_waiter_after_a_millisecond() {
-    check_outcomes(["timed out"], || borrow_again(OVERTAKE + MOMENT));
+    check_outcomes(["timed out"], || borrow_again(OVERTAKE));
 }
 
 #[test]
@@ -72,14 +72,7 @@ fn close_waits_for_a_loan_that_never_takes_the_lock() {
     check_outcomes(["served", "closed"], || {
         let rig = Rig::new(1);
         drop(rig.lend::<1>());
-        let (caller, left) = race(|| {
-            let caller = rig.spawn(|pool| outcome(pool.get()));
-            (caller, rig.pool.close(FOREVER))
-        });
-        assert_eq!((left.size, rig.server().open), (0, 0));
-        let outcome = caller.finish();
-        rig.end();
-        outcome
+        rig.end_by_closing_on_a_caller()
     });
 }
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loom_tests::model::{Latch, Shared, Task, settle, spawn};
+use loom_tests::model::{Latch, Shared, Task, race, settle, spawn};
 use loom_tests::runtime::{Role, role};
 use loom_tests::{Builder, Error, Manager, Pool, Pooled, Release};
 
@@ -175,6 +175,17 @@ impl Rig {
         let slots = 0..self.pool.status().max_size;
         drop(slots.map(|_| self.pool.get()).collect::<Vec<_>>());
         self.end_with(drop);
+    }
+
+    /// Races `close` with a loan, and checks that it leaves nothing. Returns what the caller got.
+    pub fn end_by_closing_on_a_caller(self) -> &'static str {
+        let (caller, left) = race(|| {
+            let caller = self.spawn(|pool| outcome(pool.get()));
+            (caller, self.pool.close(FOREVER))
+        });
+        assert_eq!((left.size, self.server().open), (0, 0));
+        self.end_with(drop);
+        caller.finish()
     }
 
     /// Checks that nothing is left once `dispose` has dropped the pool.
