@@ -56,12 +56,11 @@ impl r2d2::ManageConnection for R2d2Manager {
     }
 }
 
-/// Prints the queries of each second, and returns their mean rate over the whole run.
-fn run<C>(name: &str, capacity: f64, get: impl Fn() -> C + Sync) -> f64 {
+/// Prints the queries of each second. Returns their mean over the whole run and its second half.
+fn run<C>(name: &str, capacity: f64, get: impl Fn() -> C + Sync) -> [f64; 2] {
     let running = AtomicU32::new(0);
     let server = Server { capacity, running };
     let (done, stop) = (AtomicU32::new(0), AtomicBool::new(false));
-    let start = Instant::now();
     thread::scope(|scope| {
         for _ in 0..THREADS {
             scope.spawn(|| {
@@ -73,13 +72,14 @@ fn run<C>(name: &str, capacity: f64, get: impl Fn() -> C + Sync) -> f64 {
             });
         }
         let seconds = [(); SECONDS].map(|()| {
+            let start = Instant::now();
             thread::sleep(Duration::from_secs(1));
-            done.swap(0, Relaxed)
+            f64::from(done.swap(0, Relaxed)) / start.elapsed().as_secs_f64()
         });
-        let rate = f64::from(seconds.iter().sum::<u32>()) / start.elapsed().as_secs_f64();
         stop.store(true, Relaxed);
-        println!("  {name:8}{rate:6.0}/s, by the second {seconds:?}");
-        rate
+        println!("  {name:8}{seconds:.0?}");
+        [&seconds[..], &seconds[SECONDS / 2..]]
+            .map(|part| part.iter().sum::<f64>() / part.len() as f64)
     })
 }
 
@@ -95,7 +95,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let builder = r2d2::Pool::builder().max_size(MAX_SIZE.into());
         let pool = builder.build(R2d2Manager)?;
         let theirs = run("r2d2", capacity, || pool.get().expect("a connection"));
-        println!("  {:.2}x r2d2 (goal {goal}x)", ours / theirs);
+        let [whole, settled] = [0, 1].map(|part| ours[part] / theirs[part]);
+        println!("  {whole:.2}x r2d2 from cold, {settled:.2}x in the second half (goal {goal}x)");
     }
     Ok(())
 }

@@ -42,7 +42,7 @@ pub fn draw(seed: u64) -> Result<(), Box<dyn Error>> {
         ("ebbpool", OURS, goodput(&ours)),
         ("fixed at 100", ACCENT, goodput(&fixed)),
     ];
-    panel(&top, "requests on time, per second", lines)?;
+    panel(&top, "on time, per second", lines)?;
     let lines = [
         ("open", OURS, levels(&ours, |at| at.open)),
         ("ceiling", BLACK, levels(&ours, |at| at.ceiling)),

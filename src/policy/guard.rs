@@ -62,6 +62,18 @@ impl Baseline {
         MAX_INFLATION * self.hold / window.hold()
     }
 
+    /// Takes in a window under a ceiling that used to give short holds. If they are long now,
+    /// something else is the cause.
+    fn doubt(&mut self, window: &Window) {
+        match self.slack(window) {
+            // Far too long, as after a change of network: start afresh.
+            ..0.7 => *self = Self::UNKNOWN,
+            // Neighbours at their own limit look like this. A fresh start would outbid them.
+            ..1.5 => self.hold *= 1.25,
+            _ => {}
+        }
+    }
+
     fn learn(&mut self, window: &Window, ceiling: usize) {
         // The least of many noisy means would be too low without a margin.
         let hold = window.hold() * (1.0 + 2.0 * window.noise());
@@ -208,9 +220,8 @@ impl Guard {
             // Congestion is real, so do not linger at the top if chance leads there.
             self.end_rest();
         }
-        if inflated && self.ceiling <= self.baseline.ceiling {
-            // This few were enough for short holds before, so something else has changed.
-            self.baseline = Baseline::UNKNOWN;
+        if self.ceiling <= self.baseline.ceiling {
+            self.baseline.doubt(window);
         }
         self.baseline.learn(window, self.ceiling);
 

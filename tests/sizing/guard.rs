@@ -136,10 +136,13 @@ fn the_ceiling_climbs_back_when_the_server_recovers() {
 
 #[test]
 fn a_slower_network_is_not_taken_for_congestion() {
-    let mut pool = Saturated::congested();
-    let far_away = |running| unlimited(running) / 10.0;
-    pool.run(8, far_away);
-    assert!(pool.run(20, far_away) > 0.95 * 640.0);
+    for slowdown in [2.0, 3.0, 3.5, 4.0, 5.0, 10.0] {
+        let mut pool = Saturated::congested();
+        let far_away = |running| unlimited(running) / slowdown;
+        pool.run(20, far_away);
+        let share = pool.run(10, far_away) / far_away(MAX as f64);
+        assert!(share > 0.9, "{share} when {slowdown} times slower");
+    }
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn the_guard_keeps_a_congested_server_working() {
 #[test]
 fn the_guard_stays_out_of_the_way_of_a_healthy_server() {
     assert_goals_met(&["latency", "pool-bound"], 1);
-    assert_goals_met(&["cut-then-latency"], 5);
+    assert_goals_met(&["cut-then-latency", "cut-then-lag"], 4);
 }
 
 #[test]

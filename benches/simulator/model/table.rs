@@ -76,8 +76,10 @@ pub fn scenarios() -> Vec<(Scenario, Vec<Goal>)> {
         (overload("overload-newest", Discipline::NewestFirst), 44.0),
         (overload("overload-adaptive", Discipline::ADAPTIVE), 44.0),
         (pool_bound(), 49.4),
-        (cut_then_latency(), 90.0),
+        (cut_then_latency("cut-then-latency", 100.0), 90.0),
+        (cut_then_latency("cut-then-lag", 20.0), 75.0),
         (contend("fleet", 4, Curve::Thrashing), 72.0),
+        (fleet_long(), 40.0),
     ];
     table.extend(by_goodput.map(|(scenario, least)| (scenario, vec![Goodput(least)])));
     table
@@ -167,6 +169,14 @@ fn contend(name: &str, pools: usize, curve: Curve) -> Scenario {
     }
 }
 
+/// Pools that share a server have minutes to outbid each other.
+fn fleet_long() -> Scenario {
+    let mut fleet = contend("fleet-long", 4, Curve::Thrashing);
+    fleet.phases.pop();
+    fleet.scored = 150.0..270.0;
+    fleet
+}
+
 fn stall() -> Scenario {
     Scenario::new("stall", 600.0, 10.0, 30.0..90.0)
         .capacity(0.0, 12.0)
@@ -192,10 +202,10 @@ fn pool_bound() -> Scenario {
 }
 
 /// The ceiling is low when a slow network calls for many connections.
-fn cut_then_latency() -> Scenario {
-    Scenario::new("cut-then-latency", 600.0, 10.0, 30.0..60.0)
+fn cut_then_latency(name: &str, delay_ms: f64) -> Scenario {
+    Scenario::new(name, 600.0, 10.0, 30.0..60.0)
         .capacity(0.0, 16.0)
         .capacity(15.0, 4.0)
         .capacity(30.0, f64::INFINITY)
-        .from(30.0, |phase| phase.delay = millis(100.0))
+        .from(30.0, |phase| phase.delay = millis(delay_ms))
 }

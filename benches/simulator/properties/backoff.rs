@@ -41,7 +41,8 @@ pub fn backoff(rng: &mut Rng) {
             }
             (now, last_pause) = (retry, pause);
         }
-        if rng.bool() {
+        let succeeded = rng.bool();
+        if succeeded {
             backoff.on_success(now);
             connected = true;
         } else {
@@ -49,6 +50,6 @@ pub fn backoff(rng: &mut Rng) {
         }
         assert!(backoff.failure().is_none() && backoff.next_attempt(0) <= now);
         assert_eq!(backoff.has_connected(), connected);
-        assert_eq!(backoff.is_proven(), connected);
+        assert_eq!(backoff.is_proven(), succeeded);
     }
 }
