@@ -62,8 +62,8 @@ impl Baseline {
         MAX_INFLATION * self.hold / window.hold()
     }
 
-    /// Takes in a window under a ceiling that used to give short holds. If they are long now,
-    /// something else is the cause.
+    /// Takes in a window under about the ceiling that used to give short holds. If they are long
+    /// now, something else is the cause.
     fn doubt(&mut self, window: &Window) {
         match self.slack(window) {
             // Far too long, as after a change of network: start afresh.
@@ -220,7 +220,7 @@ impl Guard {
             // Congestion is real, so do not linger at the top if chance leads there.
             self.end_rest();
         }
-        if self.ceiling <= self.baseline.ceiling {
+        if self.ceiling as f64 <= 1.5 * self.baseline.ceiling as f64 {
             self.baseline.doubt(window);
         }
         self.baseline.learn(window, self.ceiling);
@@ -229,13 +229,14 @@ impl Guard {
         let back = if step > 0.0 { -SWING } else { SWING };
         let shift = if paid { profit } else { profit + back };
         // Each move is large enough to measure. Only upward ones, the cheap kind, gather speed.
-        let ceiling = self.ceiling as f64;
-        let next = if shift > 0.0 || self.ceiling == self.min {
+        // Without the slack for such a move up, go down to where the baseline can be doubted.
+        let (ceiling, slack) = (self.ceiling as f64, self.baseline.slack(window));
+        let next = if (shift > 0.0 && slack > 1.3) || self.ceiling == self.min {
             (ceiling * shift.clamp(0.25, step.abs() + 0.3).exp()).ceil()
         } else {
             (ceiling * shift.clamp(-0.45, -0.25).exp()).min(ceiling - 1.0)
         };
-        Some(next.min(ceiling * self.baseline.slack(window)))
+        Some(next.min(ceiling * slack))
     }
 
     fn end_rest(&mut self) {
