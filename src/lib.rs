@@ -82,4 +82,5 @@ pub use pooled::Pooled;
 #[cfg_attr(feature = "metrics", doc = include_str!("../docs/metrics.md"))]
 #[doc = include_str!("../docs/behaviour.md")]
 #[doc = include_str!("../docs/operating.md")]
+#[doc = include_str!("../docs/sizing.md")]
 struct Manual;

@@ -15,7 +15,7 @@ use super::window::{Recorder, Window};
 use super::{Decision, Load, Time};
 
 /// More connections pay if throughput grows by this power of their number: 6% for half as many
-/// again. Where the server's curve has no knee, it is also the share of throughput given up.
+/// again. Where the server's curve has no knee, at least this share of throughput is lost.
 const MIN_GAIN: f64 = 0.15;
 /// How many times their uncongested length holds may take under a ceiling.
 const MAX_INFLATION: f64 = 3.5;
