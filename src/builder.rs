@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Shape};
 use crate::engine::Engine;
 use crate::insight::{Audience, Observer};
 use crate::manager::Manager;
@@ -17,6 +17,7 @@ use crate::pool::Pool;
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder<M> {
     manager: M,
+    shape: Shape,
     config: Config,
     observers: Vec<Box<dyn Observer>>,
 }
@@ -25,6 +26,7 @@ impl<M: Manager> Builder<M> {
     pub(crate) fn new(manager: M) -> Self {
         Self {
             manager,
+            shape: Shape::default(),
             config: Config::default(),
             observers: Vec::new(),
         }
@@ -40,14 +42,14 @@ impl<M: Manager> Builder<M> {
     ///
     /// Connections open on demand, unless you call [`Pool::warm_up`].
     pub fn min_size(mut self, size: usize) -> Self {
-        self.config.min_size = Some(size);
+        self.shape.min_size = Some(size);
         self
     }
 
     /// The most connections that may be opening, open or closing at once, from 1 to 65,536.
     /// Default: 10.
     pub fn max_size(mut self, size: usize) -> Self {
-        self.config.max_size = size;
+        self.shape.max_size = size;
         self
     }
 
@@ -68,7 +70,7 @@ impl<M: Manager> Builder<M> {
 
     /// The order in which waiters are served. Default: first in, first out.
     pub fn discipline(mut self, discipline: Discipline) -> Self {
-        self.config.discipline = discipline;
+        self.shape.discipline = discipline;
         self
     }
 
@@ -121,26 +123,26 @@ impl<M: Manager> Builder<M> {
 
     /// The wait that the pool grows to stay under. Default: 20 ms.
     pub fn target_wait(mut self, wait: Duration) -> Self {
-        self.config.target_wait = wait;
+        self.shape.target_wait = wait;
         self
     }
 
     /// How long the pool remembers its peak. A silent pool is at `min_size` within four times
     /// this. Default: 30 s.
     pub fn shrink_after(mut self, time: Duration) -> Self {
-        self.config.shrink_after = time;
+        self.shape.shrink_after = time;
         self
     }
 
     /// Whether to lend fewer connections when more would only slow the server. Default: on.
     pub fn congestion_guard(mut self, on: bool) -> Self {
-        self.config.congestion_guard = on;
+        self.shape.congestion_guard = on;
         self
     }
 
     /// The constants of the sizing rules.
     pub fn tuning(mut self, tuning: Tuning) -> Self {
-        self.config.tuning = tuning;
+        self.shape.tuning = tuning;
         self
     }
 
@@ -157,7 +159,7 @@ impl<M: Manager> Builder<M> {
     /// The server can see `max_size + max_abandoned` connections at worst, so zero makes the bound
     /// strict.
     pub fn max_abandoned(mut self, calls: usize) -> Self {
-        self.config.max_abandoned = Some(calls);
+        self.shape.max_abandoned = Some(calls);
         self
     }
 
@@ -180,14 +182,19 @@ impl<M: Manager> Builder<M> {
     ///
     /// Names a setting that is wrong, and the values that it accepts.
     pub fn build(self) -> Result<Pool<M>, ConfigError> {
+        self.shape.check()?;
         self.config.check()?;
         let audience = Audience::new(self.observers);
-        Ok(Pool::new(Engine::new(self.manager, self.config, audience)))
+        let engine = Engine::new(self.manager, &self.shape, self.config, audience);
+        Ok(Pool::new(engine))
     }
 }
 
 impl<M> fmt::Debug for Builder<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Builder").field(&self.config).finish()
+        f.debug_tuple("Builder")
+            .field(&self.shape)
+            .field(&self.config)
+            .finish()
     }
 }

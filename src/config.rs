@@ -38,76 +38,38 @@ pub(crate) fn check_sizes(min: usize, max: usize) -> Result<(), ConfigError> {
     require(min <= max, "min_size", &range)
 }
 
-/// [`Builder`](crate::Builder) documents each field. Sizes are those that the pool was built with.
-#[derive(Clone, Debug)]
-pub(crate) struct Config {
-    pub(crate) name: Arc<str>,
+/// The settings that the pool's state takes over when it is built.
+/// [`Builder`](crate::Builder) documents each, here and in [`Config`].
+#[derive(Debug)]
+pub(crate) struct Shape {
     pub(crate) min_size: Option<usize>,
     pub(crate) max_size: usize,
-    pub(crate) acquire_timeout: Duration,
-    pub(crate) max_waiters: usize,
+    pub(crate) max_abandoned: Option<usize>,
     pub(crate) discipline: Discipline,
-    pub(crate) fail_fast: bool,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) check_timeout: Duration,
-    pub(crate) check_after: Duration,
-    pub(crate) keepalive: Option<Duration>,
-    pub(crate) max_lifetime: Option<Duration>,
-    pub(crate) max_uses: Option<u64>,
     pub(crate) target_wait: Duration,
     pub(crate) shrink_after: Duration,
     pub(crate) congestion_guard: bool,
     pub(crate) tuning: Tuning,
-    pub(crate) max_workers: Option<usize>,
-    pub(crate) max_abandoned: Option<usize>,
-    pub(crate) long_hold: Option<Duration>,
 }
 
-impl Default for Config {
+impl Default for Shape {
     fn default() -> Self {
         Self {
-            name: "pool".into(),
             min_size: None,
             max_size: 10,
-            acquire_timeout: Duration::from_secs(30),
-            max_waiters: 1024,
+            max_abandoned: None,
             discipline: Discipline::Fifo,
-            fail_fast: false,
-            connect_timeout: Duration::from_secs(10),
-            check_timeout: Duration::from_secs(5),
-            check_after: Duration::from_secs(1),
-            keepalive: Some(Duration::from_secs(2 * 60)),
-            max_lifetime: Some(Duration::from_secs(30 * 60)),
-            max_uses: None,
             target_wait: Duration::from_millis(20),
             shrink_after: Duration::from_secs(30),
             congestion_guard: true,
             tuning: Tuning::default(),
-            max_workers: None,
-            max_abandoned: None,
-            long_hold: None,
         }
     }
 }
 
-impl Config {
+impl Shape {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         check_sizes(self.min_size(), self.max_size)?;
-        for (setting, time) in [
-            ("connect_timeout", self.connect_timeout),
-            ("check_timeout", self.check_timeout),
-        ] {
-            require(!time.is_zero(), setting, "above zero")?;
-        }
-        for (setting, is_zero) in [
-            ("keepalive", self.keepalive == Some(Duration::ZERO)),
-            ("max_lifetime", self.max_lifetime == Some(Duration::ZERO)),
-            ("long_hold", self.long_hold == Some(Duration::ZERO)),
-            ("max_uses", self.max_uses == Some(0)),
-        ] {
-            require(!is_zero, setting, "above zero, or `None` to turn it off")?;
-        }
-        require(self.max_workers != Some(0), "max_workers", "at least 1")?;
         let fault = self.tuning.fault();
         fault.map_or(Ok(()), |(setting, range)| require(false, setting, range))
     }
@@ -126,12 +88,68 @@ impl Config {
             tuning: self.tuning,
         }
     }
+}
+
+/// The settings that the pool consults as it runs.
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub(crate) name: Arc<str>,
+    pub(crate) acquire_timeout: Duration,
+    pub(crate) max_waiters: usize,
+    pub(crate) fail_fast: bool,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) check_timeout: Duration,
+    pub(crate) check_after: Duration,
+    pub(crate) keepalive: Option<Duration>,
+    pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) max_uses: Option<u64>,
+    pub(crate) max_workers: Option<usize>,
+    pub(crate) long_hold: Option<Duration>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: "pool".into(),
+            acquire_timeout: Duration::from_secs(30),
+            max_waiters: 1024,
+            fail_fast: false,
+            connect_timeout: Duration::from_secs(10),
+            check_timeout: Duration::from_secs(5),
+            check_after: Duration::from_secs(1),
+            keepalive: Some(Duration::from_secs(2 * 60)),
+            max_lifetime: Some(Duration::from_secs(30 * 60)),
+            max_uses: None,
+            max_workers: None,
+            long_hold: None,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        for (setting, time) in [
+            ("connect_timeout", self.connect_timeout),
+            ("check_timeout", self.check_timeout),
+        ] {
+            require(!time.is_zero(), setting, "above zero")?;
+        }
+        for (setting, is_zero) in [
+            ("keepalive", self.keepalive == Some(Duration::ZERO)),
+            ("max_lifetime", self.max_lifetime == Some(Duration::ZERO)),
+            ("long_hold", self.long_hold == Some(Duration::ZERO)),
+            ("max_uses", self.max_uses == Some(0)),
+        ] {
+            require(!is_zero, setting, "above zero, or `None` to turn it off")?;
+        }
+        require(self.max_workers != Some(0), "max_workers", "at least 1")
+    }
 
     /// How often a pool in use looks at its idle queue: soon enough for every timed setting.
-    pub(crate) fn sweep_period(&self) -> Duration {
+    pub(crate) fn sweep_period(&self, shape: &Shape) -> Duration {
         let timed = [self.keepalive, self.max_lifetime, self.long_hold];
         let periods = timed.into_iter().flatten().map(|time| time / 4);
-        let period = periods.fold(self.shrink_after / 30, Duration::min);
+        let period = periods.fold(shape.shrink_after / 30, Duration::min);
         period.clamp(Duration::from_millis(1), Duration::from_secs(1))
     }
 }

@@ -23,13 +23,14 @@ mod waiters;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 pub(crate) use checkout::{Request, Return};
 pub(crate) use entry::Entry;
 use idle::IdleQueue;
 use turn::State;
 
-use crate::config::Config;
+use crate::config::{Config, Shape};
 use crate::insight::Audience;
 use crate::manager::Manager;
 use crate::runtime;
@@ -39,6 +40,7 @@ pub(crate) struct Engine<M: Manager> {
     me: Weak<Self>,
     pub(crate) manager: M,
     pub(crate) config: Config,
+    sweep_period: Duration,
     audience: Audience,
     idle: IdleQueue<Entry<M>>,
     /// Advances, under the lock, when all proof that connections are good becomes void.
@@ -49,14 +51,15 @@ pub(crate) struct Engine<M: Manager> {
 }
 
 impl<M: Manager> Engine<M> {
-    pub(crate) fn new(manager: M, config: Config, audience: Audience) -> Arc<Self> {
+    pub(crate) fn new(manager: M, shape: &Shape, config: Config, audience: Audience) -> Arc<Self> {
         Arc::new_cyclic(|me| Self {
             me: me.clone(),
             manager,
             audience,
-            idle: IdleQueue::new(config.max_size),
+            idle: IdleQueue::new(shape.max_size),
             epoch: AtomicU64::new(0),
-            state: Mutex::new(State::new(&config)),
+            state: Mutex::new(State::new(shape)),
+            sweep_period: config.sweep_period(shape),
             slots_changed: Condvar::new(),
             config,
         })

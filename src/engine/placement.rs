@@ -139,7 +139,7 @@ impl<M: Manager> Turn<'_, M> {
     pub(super) fn circulate(&mut self, entry: &mut Entry<M>) {
         self.shift(entry, Phase::Circulating);
         if self.state.next_sweep == Time::NEVER {
-            self.state.next_sweep = self.now + self.engine.config.sweep_period();
+            self.state.next_sweep = self.now + self.engine.sweep_period;
         }
     }
 

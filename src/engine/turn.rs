@@ -13,7 +13,7 @@ use super::idle::Gate;
 use super::slots::{Phase, Slots};
 use super::waiters::{Ticket, Waiters};
 use super::{Engine, free_if_empty};
-use crate::config::Config;
+use crate::config::Shape;
 use crate::error::Fault;
 use crate::insight::{Meter, Observer, Outbox};
 use crate::manager::Manager;
@@ -64,14 +64,14 @@ pub(super) struct State<M: Manager> {
 }
 
 impl<M: Manager> State<M> {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(shape: &Shape) -> Self {
         let now = sync::now();
         Self {
-            slots: Slots::new(config.max_size, config.max_abandoned),
-            min_size: config.min_size(),
+            slots: Slots::new(shape.max_size, shape.max_abandoned),
+            min_size: shape.min_size(),
             reserve: VecDeque::new(),
             seats: BTreeMap::new(),
-            waiters: Waiters::new(config.discipline),
+            waiters: Waiters::new(shape.discipline),
             calls: Calls::new(),
             valid_from: 0,
             epoch_began: now,
@@ -83,9 +83,9 @@ impl<M: Manager> State<M> {
             starved: false,
             alarm: Time::NEVER,
             next_sweep: Time::NEVER,
-            sizer: Sizer::new(config.sizing(), now),
+            sizer: Sizer::new(shape.sizing(), now),
             backoff: Backoff::new(sync::seed()),
-            meter: Meter::new(config.target_wait, now),
+            meter: Meter::new(shape.target_wait, now),
             outbox: Outbox::default(),
             rng: fastrand::Rng::with_seed(sync::seed()),
         }

@@ -40,7 +40,7 @@ impl<M: Manager> Turn<'_, M> {
     fn sweep(&mut self) {
         self.state.next_sweep = match self.recall() {
             0 => Time::NEVER,
-            _ => self.now + self.engine.config.sweep_period(),
+            _ => self.now + self.engine.sweep_period,
         };
     }
 
