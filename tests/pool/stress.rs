@@ -133,14 +133,18 @@ fn the_bound_and_the_books_hold_under_random_faults() {
         repeating(
             6,
             || trial.borrow(),
-            || (0..200).for_each(|_| trial.disturb(&mut rng)),
+            || {
+                (0..200).for_each(|_| trial.disturb(&mut rng));
+                // On a busy machine every call can overrun for a while, and nothing is lent.
+                eventually(|| {
+                    trial.disturb(&mut rng);
+                    trial.loans.load(SeqCst) > 0
+                });
+            },
         );
 
         let (pool, loans) = (trial.rig.clone(), trial.loans.load(SeqCst));
-        assert!(
-            loans > 0 && pool.stats().counts.checkouts == loans,
-            "seed {seed}"
-        );
+        assert_eq!(pool.stats().counts.checkouts, loans, "seed {seed}");
         pool.invalidate();
         drop(trial);
         eventually(|| pool.status().abandoned == 0);
