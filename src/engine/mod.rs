@@ -17,6 +17,8 @@ mod placement;
 mod reports;
 mod slots;
 mod supply;
+#[cfg(test)]
+mod tests;
 mod turn;
 mod upkeep;
 mod waiters;
