@@ -134,3 +134,17 @@ fn a_dropped_pool_lets_go_of_its_manager() {
     drop((pool, lent));
     eventually(|| Arc::strong_count(&token) == 1);
 }
+
+#[test]
+fn a_connect_that_has_not_started_when_the_pool_closes_never_does() {
+    let rig = Rig::with(2, |b| b.max_workers(1));
+    let gate = rig.fake.gate(Reset);
+    drop(rig.get().unwrap());
+    gate.await_arrivals(1);
+    let waiter = rig.waiter();
+    rig.close(Duration::ZERO);
+    assert_matches!(waiter.result(), Err(Error::Closed));
+    drop(gate);
+    rig.until(|status| status.size == 0);
+    assert_eq!(rig.fake.count(Connect), 1);
+}

@@ -300,3 +300,21 @@ fn connects_that_wait_for_a_worker_keep_to_the_back_off() {
     assert_eq!(rig.fake.count(Connect), 2);
     rig.invalidate();
 }
+
+#[test]
+fn after_a_bad_password_nobody_waits_for_a_connection_that_was_invalidated() {
+    let rig = Rig::new(2);
+    let _doomed = rig.get().unwrap();
+    rig.fake.script(Connect, PERMANENT);
+    rig.invalidate();
+    assert_matches!(rig.get(), Err(Error::Connect(_)));
+    rig.invalidate();
+}
+
+#[test]
+fn try_get_waits_for_a_full_server_if_there_is_no_borrower_to_wait_for() {
+    let rig = Rig::new(2);
+    rig.fake
+        .script_next(Connect, 1, Outcome::Fail(Failure::ServerFull));
+    assert_eq!(rig.try_get().unwrap().id, 2);
+}

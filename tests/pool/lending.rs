@@ -163,3 +163,13 @@ fn a_manager_of_closures_is_pinged_on_a_worker_after_each_release() {
         assert_eq!(pings.load(Ordering::Relaxed), released);
     }
 }
+
+#[test]
+fn callers_who_give_up_one_after_another_share_one_connect() {
+    let rig = Rig::new(8);
+    let _held = rig.get().unwrap();
+    let _gate = rig.fake.gate(Connect);
+    let ((), took) = timed(|| (0..5).for_each(|_| drop(rig.get_timeout(Duration::ZERO))));
+    // A connect that has run for a second is no longer counted on.
+    assert!((1..=1 + took.as_secs()).contains(&(rig.status().opening as u64)));
+}

@@ -192,3 +192,26 @@ fn a_death_long_after_the_last_casts_doubt_again_even_if_it_is_an_old_suspects()
     drop(old_suspect);
     rig.until(|status| status.size == 0);
 }
+
+#[test]
+fn one_caller_has_one_stale_connection_pinged_not_all() {
+    let rig = Rig::with(8, |b| b.check_after(MOMENT)).filled();
+    pause();
+    let (_loan, took) = timed(|| rig.get().unwrap());
+    rig.until(|status| status.checking == 0);
+    // Another ping starts for each 50 ms that the caller has to wait.
+    assert!(rig.fake.count(Check) as u128 <= 1 + took.as_millis() / 50);
+}
+
+#[test]
+fn a_verified_connection_is_found_behind_stale_ones_after_a_sweep() {
+    let rig = Rig::with(4, |b| b.check_after(OVERRUN)).filled();
+    thread::sleep(OVERRUN);
+    let loan = rig.get().unwrap();
+    let returned = Instant::now();
+    drop(loan);
+    // Taking the statistics sweeps the idle queue.
+    eventually(|| rig.stats().status.idle == 4);
+    let answer = rig.get_timeout(Duration::ZERO);
+    assert!(answer.is_ok() || returned.elapsed() >= OVERRUN);
+}
