@@ -122,6 +122,11 @@ impl<M: Manager> Engine<M> {
         }
     }
 
+    /// Closing begins an epoch, so the lock is seldom needed.
+    fn has_closed_since(&self, entry: &Entry<M>) -> bool {
+        entry.proof.epoch != self.epoch.load(Ordering::Acquire) && self.state.lock().closed
+    }
+
     /// Runs on a worker, under no lock.
     fn call(&self, call: Call, task: Task<M>) -> Outcome<M> {
         let (manager, timeout) = (&self.manager, self.timeout(call));
@@ -135,6 +140,8 @@ impl<M: Manager> Engine<M> {
                     Outcome::ConnectFailed(fault, kind.unwrap_or(Failure::Transient))
                 }
             },
+            // A short program drops its pool right after its connection, and waits for this.
+            Task::Ping(entry) if self.has_closed_since(&entry) => Outcome::Pinged(entry, Ok(())),
             Task::Ping(mut entry) => {
                 let result = guarded(|| match call {
                     Call::Reset => manager.reset(&mut entry.conn, timeout),

@@ -148,3 +148,15 @@ fn a_connect_that_has_not_started_when_the_pool_closes_never_does() {
     rig.until(|status| status.size == 0);
     assert_eq!(rig.fake.count(Connect), 1);
 }
+
+#[test]
+fn a_reset_that_has_not_started_when_the_pool_closes_is_skipped() {
+    let rig = Rig::with(2, |b| b.max_workers(1));
+    let (loans, gate) = (rig.lend(2), rig.fake.gate(Reset));
+    drop(loans);
+    gate.await_arrivals(1);
+    rig.close(Duration::ZERO);
+    drop(gate);
+    rig.until(|status| status.size == 0);
+    assert_eq!((rig.fake.count(Reset), rig.fake.count(Close)), (1, 2));
+}
