@@ -95,7 +95,8 @@ impl Recorder {
         self.seen = now;
         // The guard divides by this.
         self.lent = lent.max(1);
-        self.queueing = load.oldest_wait >= OVERTAKING;
+        // Once the last waiter is served, returns go unreported until someone waits again.
+        self.queueing = load.waiting > 0 && load.oldest_wait >= OVERTAKING;
     }
 
     pub(super) fn count_return(&mut self, held: Duration) {

@@ -175,3 +175,23 @@ fn a_resize_keeps_a_ceiling_but_does_not_make_one() {
     pool.sizer.resize(2, usize::MAX);
     assert_eq!(pool.sizer.ceiling(), usize::MAX);
 }
+
+#[test]
+fn a_pause_between_two_bursts_is_not_taken_for_a_slow_server() {
+    let mut pool = Saturated::new(sizing(2, MAX));
+    pool.run(20, unlimited);
+    for _ in 0..50 {
+        // The last waiter is served. The returns that follow take no lock, and go unreported.
+        let emptied = Load {
+            waiting: 0,
+            ..pool.load()
+        };
+        pool.sizer.on_checkout(pool.now, &emptied);
+        pool.now = pool.now + ms(900);
+        pool.sizer.on_checkout(pool.now, &pool.load());
+        pool.run(1, |running| {
+            assert!(running > 0.6 * MAX as f64, "cut to {running}");
+            unlimited(running)
+        });
+    }
+}
