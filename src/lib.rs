@@ -77,6 +77,7 @@ pub use pooled::Pooled;
 /// Runs the manual's code as doctests.
 #[cfg(doctest)]
 #[cfg_attr(feature = "postgres", doc = include_str!("../README.md"))]
+#[cfg_attr(feature = "postgres", doc = include_str!("../docs/postgres.md"))]
 #[cfg_attr(feature = "imap", doc = include_str!("../docs/imap.md"))]
 #[cfg_attr(feature = "r2d2", doc = include_str!("../docs/from-r2d2.md"))]
 #[cfg_attr(feature = "metrics", doc = include_str!("../docs/metrics.md"))]
