@@ -14,6 +14,7 @@ fn close_fails_waiters_at_once_closes_each_connection_once_and_reports_the_rest(
     let (lent, resetting) = (rig.get().unwrap(), rig.get().unwrap());
     let gates = [rig.fake.gate(Connect), rig.fake.gate(Reset)];
     drop(resetting);
+    gates[1].await_arrivals(1);
     let waiters = rig.waiters(2);
     gates[0].await_arrivals(1);
 

@@ -139,7 +139,7 @@ fn twenty_dead_connections_cost_a_caller_two_rounds_of_pings_and_no_storm() {
     let rig = Rig::with(20, |b| b.check_after(MOMENT)).filled();
     pause();
     rig.fake.kill_all();
-    let gate = rig.fake.gate_next(Check, 1);
+    let gate = rig.fake.gate(Check);
     let waiter = rig.waiter();
     gate.await_arrivals(1);
     let rest = rig.fake.gate(Check);

@@ -112,8 +112,9 @@ fn a_late_connection_counts_against_a_strict_bound_until_it_is_closed() {
 #[test]
 fn close_does_not_wait_for_a_call_that_it_has_abandoned() {
     let rig = Rig::with(1, |b| b.check_timeout(MOMENT));
-    let _gate = rig.fake.gate(Reset);
+    let gate = rig.fake.gate(Reset);
     drop(rig.get().unwrap());
+    gate.await_arrivals(1);
     let left = promptly(|| rig.close(PATIENCE));
     assert_eq!((left.size, left.abandoned), (0, 1));
 }

@@ -98,8 +98,9 @@ fn an_outage_is_logged_once_however_many_calls_fail_and_so_is_its_end() {
 fn calls_that_hang_are_logged_once() {
     let act = || {
         let rig = Rig::with(4, |b| b.check_timeout(MOMENT));
-        let _gate = rig.fake.gate(Reset);
+        let gate = rig.fake.gate(Reset);
         drop(rig.lend(4));
+        gate.await_arrivals(4);
         assert_eq!(rig.close(PATIENCE).abandoned, 4);
     };
     let line = ["WARN pool: abandoned a call", "Reset"];
