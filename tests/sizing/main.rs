@@ -18,7 +18,7 @@ mod manager {
 
 use std::time::Duration;
 
-use policy::{Sizing, Tuning};
+use policy::{Backoff, Sizing, Time, Tuning};
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -49,4 +49,21 @@ fn the_backoff_keeps_its_promises_through_random_histories() {
 #[test]
 fn the_queue_disciplines_keep_their_promises_at_random_times() {
     properties::check(properties::queue, 0..100);
+}
+
+#[test]
+fn only_a_full_server_outlasts_a_success_that_raced_its_refusal() {
+    use manager::Failure::{Permanent, ServerFull, Transient};
+    let at = |millis| Time::ZERO + ms(millis);
+    for (kind, started, left) in [
+        (ServerFull, 5, Some(ServerFull)),
+        (ServerFull, 10, None),
+        (Transient, 5, None),
+        (Permanent, 5, None),
+    ] {
+        let mut backoff = Backoff::new(0);
+        backoff.on_failure(kind, at(0), at(10));
+        backoff.on_success(at(started));
+        assert_eq!(backoff.failure(), left, "{kind:?}, started at {started}");
+    }
 }
