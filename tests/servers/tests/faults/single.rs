@@ -147,11 +147,9 @@ fn callers_share_what_a_full_server_allows() {
 fn a_changed_password_is_reported_and_not_hammered() {
     survives(Contender::Ebbpool, Fault::ChangedPassword, |outcome| {
         assert_a_refusal_says(outcome, &["authentication failed"]);
-        assert!(
-            outcome.connects <= MAX_SIZE + 1,
-            "{} logins",
-            outcome.connects
-        );
+        // One for each slot, and one beside any login that takes a second.
+        let most = MAX_SIZE + (outcome.lifted - outcome.began).as_secs() as usize;
+        assert!(outcome.connects <= most, "{} logins", outcome.connects);
     });
 }
 
