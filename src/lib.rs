@@ -49,8 +49,6 @@ mod manager;
 mod policy;
 mod pool;
 mod pooled;
-#[cfg(feature = "postgres")]
-pub mod postgres;
 mod runtime;
 mod sync;
 
@@ -59,6 +57,8 @@ pub mod capacity;
 pub mod imap;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 #[cfg(feature = "r2d2")]
 pub mod r2d2;
 

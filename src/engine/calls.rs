@@ -98,11 +98,11 @@ impl<M: Manager> Calls<M> {
         }
     }
 
-    /// When the oldest connect that has not returned began.
-    pub(super) fn oldest_connect(&self) -> Option<Time> {
+    /// How long the oldest connect has run, of those that are not overdue.
+    pub(super) fn longest_connect(&self, now: Time) -> Option<Duration> {
         let mut running = self.running.values();
         let connect = running.find(|r| r.call == Call::Connect && r.phase != Phase::Overdue);
-        connect.map(|running| running.started)
+        connect.map(|running| now - running.started)
     }
 
     fn remove(&mut self, id: u64) -> Running {

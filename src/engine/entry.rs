@@ -109,6 +109,11 @@ impl<M: Manager> Seat<M> {
 }
 
 impl<M: Manager> Entry<M> {
+    /// When it is due for a close or a keepalive, if it stays idle.
+    pub(super) fn upkeep_at(&self) -> Time {
+        self.expires.min(self.proof.keepalive_at)
+    }
+
     /// `now` is the exact time, if the caller has read it anyway.
     #[inline]
     pub(super) fn begin_loan(&mut self, caller: Caller, rough: Time, now: Option<Time>) {

@@ -34,6 +34,9 @@ pub(super) enum Gate {
     Shut,
 }
 
+/// [`IdleQueue::put`] or [`IdleQueue::send`].
+pub(super) type Insert<T> = fn(&IdleQueue<T>, Box<T>) -> Result<(), Box<T>>;
+
 const OPEN: u64 = u64::MAX;
 const SHUT: u64 = 0;
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::checkout::{Admission, Answer, Return};
 use super::entry::{Caller, Entry, Hold};
-use super::idle::Gate;
+use super::idle::{Gate, IdleQueue};
 use super::slots::Phase;
-use super::turn::{OVERTAKE, Turn};
+use super::turn::Turn;
 use super::waiters::{Mailbox, Ticket, Waiter};
 use crate::error::Error;
 use crate::insight::CloseReason;
 use crate::manager::{Manager, Release};
-use crate::policy::{Load, Time};
+use crate::policy::{Load, OVERTAKE, Time};
 use crate::sync;
 
 /// Callers.
@@ -83,9 +83,7 @@ impl<M: Manager> Turn<'_, M> {
 
     fn leave_for_oldest(&mut self, entry: Box<Entry<M>>) {
         self.yielding = true;
-        if let Err(overflow) = self.engine.idle.put(entry) {
-            self.shelve(overflow);
-        }
+        self.enqueue(entry, IdleQueue::put);
         let oldest = self.state.waiters.oldest().expect("someone waits");
         if oldest.mailbox.nudge() {
             self.after.bells.push(Arc::clone(&oldest.mailbox.bell));
@@ -124,9 +122,7 @@ impl<M: Manager> Turn<'_, M> {
     /// Takes a proven connection: one that circulates, or else the freshest in the reserve.
     fn claim(&mut self) -> Option<Box<Entry<M>>> {
         while let Some(entry) = self.engine.idle.take() {
-            if self.now >= entry.proof.good_until {
-                self.shelve(entry);
-            } else if let Some(entry) = self.vet(entry) {
+            if let Some(entry) = self.vet_fresh(entry) {
                 return Some(entry);
             }
         }
@@ -182,15 +178,10 @@ impl<M: Manager> Turn<'_, M> {
     fn reuse(&mut self, entry: Box<Entry<M>>) {
         let state = &*self.state;
         let over_ceiling = state.slots[Phase::Circulating] > state.sizer.lendable();
-        if over_ceiling || self.now >= entry.proof.good_until {
-            return self.shelve(entry);
-        }
-        let Some(mut entry) = self.vet(entry) else {
-            return;
-        };
-        self.circulate(&mut entry);
-        if let Err(overflow) = self.engine.idle.put(entry) {
-            self.shelve(overflow);
+        if over_ceiling {
+            self.shelve(entry);
+        } else if let Some(entry) = self.vet_fresh(entry) {
+            self.enqueue(entry, IdleQueue::put);
         }
     }
 

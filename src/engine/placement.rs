@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::calls::Task;
 use super::entry::Entry;
-use super::idle::Gate;
+use super::idle::{Gate, IdleQueue, Insert};
 use super::slots::Phase;
 use super::turn::Turn;
 use crate::insight::CloseReason;
@@ -23,18 +23,23 @@ impl<M: Manager> Turn<'_, M> {
         if self.headroom() == 0 {
             return self.shelve(entry);
         }
-        let Some(mut entry) = self.vet(entry) else {
+        let Some(entry) = self.vet(entry) else {
             return;
         };
         if !self.state.waiters.is_empty() {
             self.hand_over(entry);
         } else if entry.phase == Phase::Resetting {
-            self.circulate(&mut entry);
-            if let Err(overflow) = self.engine.idle.send(entry) {
-                self.shelve(overflow);
-            }
+            self.enqueue(entry, IdleQueue::send);
         } else {
             self.shelve(entry);
+        }
+    }
+
+    /// Puts a connection in the idle queue, or in the reserve if that is full.
+    pub(super) fn enqueue(&mut self, mut entry: Box<Entry<M>>, insert: Insert<Entry<M>>) {
+        self.circulate(&mut entry);
+        if let Err(overflow) = insert(&self.engine.idle, entry) {
+            self.shelve(overflow);
         }
     }
 
@@ -45,7 +50,7 @@ impl<M: Manager> Turn<'_, M> {
             return;
         };
         self.shift(&mut entry, Phase::Reserved);
-        self.wake_by(entry.expires.min(entry.proof.keepalive_at));
+        self.wake_by(entry.upkeep_at());
         let reserve = &mut self.state.reserve;
         let place = reserve.partition_point(|e| e.proof.good_until <= entry.proof.good_until);
         reserve.insert(place, entry);
@@ -61,6 +66,22 @@ impl<M: Manager> Turn<'_, M> {
             return Some(entry);
         }
         None
+    }
+
+    /// As [`vet`](Self::vet), but also shelves one whose proof is too old for a loan.
+    pub(super) fn vet_fresh(&mut self, entry: Box<Entry<M>>) -> Option<Box<Entry<M>>> {
+        if self.now < entry.proof.good_until {
+            return self.vet(entry);
+        }
+        self.shelve(entry);
+        None
+    }
+
+    /// Pings an idle connection, unless it is due for a close.
+    pub(super) fn check(&mut self, entry: Box<Entry<M>>) {
+        if let Some(entry) = self.vet(entry) {
+            self.start_ping(entry, Phase::Checking);
+        }
     }
 
     pub(super) fn reason_to_close(&self, entry: &Entry<M>) -> Option<CloseReason> {

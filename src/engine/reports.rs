@@ -146,19 +146,18 @@ impl<M: Manager> Turn<'_, M> {
 
     /// How long the oldest connect has run, or the last one did if it timed out.
     fn connecting_for(&self) -> Option<Duration> {
-        let running = self.state.calls.oldest_connect().map(|t| self.now - t);
+        let running = self.state.calls.longest_connect(self.now);
         let timed_out = self.state.backoff.failure().is_some() && self.state.fault.is_none();
         running.max(timed_out.then_some(self.engine.config.connect_timeout))
     }
 
     fn diagnose(&self, status: Status, holders: &[Holder], turning_away: bool) -> Diagnosis {
-        let hanging = self.state.calls.oldest_connect().map(|t| self.now - t);
         let scene = Scene {
             status,
             holders,
             oldest_wait: self.oldest_wait(),
             failure: self.state.backoff.failure(),
-            hanging: hanging >= Some(SLOW_CONNECT),
+            hanging: self.state.calls.longest_connect(self.now) >= Some(SLOW_CONNECT),
             turning_away,
             long_hold: self.engine.config.long_hold,
         };

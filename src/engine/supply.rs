@@ -34,14 +34,12 @@ impl<M: Manager> Turn<'_, M> {
             let Some(entry) = self.state.reserve.pop_back() else {
                 break;
             };
-            if let Some(entry) = self.vet(entry) {
-                self.start_ping(entry, Phase::Checking);
-            }
+            self.check(entry);
         }
 
         let mut wanted = 0;
         if waiting > 0 && self.state.reserve.is_empty() {
-            let unserved = waiting.saturating_sub(self.prompt_checks() + self.prompt_connects());
+            let unserved = waiting.saturating_sub(self.on_their_way());
             let load = self.load();
             wanted = self.state.sizer.connects(self.now, &load, unserved);
         }
@@ -57,8 +55,7 @@ impl<M: Manager> Turn<'_, M> {
     /// Callers with short timeouts leave before pressure can build, so one who gives up with
     /// nothing on its way grows the pool by itself.
     pub(super) fn supply_the_next_caller(&mut self) {
-        let coming = self.prompt_checks() + self.prompt_connects();
-        if coming == 0 && self.headroom() > 0 && self.state.reserve.is_empty() {
+        if self.on_their_way() == 0 && self.headroom() > 0 && self.state.reserve.is_empty() {
             let load = self.load();
             self.state.sizer.on_give_up(&load);
             self.connect(1);
@@ -72,6 +69,11 @@ impl<M: Manager> Turn<'_, M> {
             }
             self.state.calls.push(Task::Connect);
         }
+    }
+
+    /// The connections that waiters can count on soon.
+    fn on_their_way(&self) -> usize {
+        self.prompt_checks() + self.prompt_connects()
     }
 
     fn prompt_checks(&self) -> usize {

@@ -17,12 +17,9 @@ use crate::config::Shape;
 use crate::error::Fault;
 use crate::insight::{Meter, Observer, Outbox};
 use crate::manager::Manager;
-use crate::policy::{Backoff, Decision, Load, Sizer, Time};
+use crate::policy::{Backoff, Decision, Load, OVERTAKE, Sizer, Time};
 use crate::runtime::{self, Job};
 use crate::sync::{self, Condvar, Ordering};
-
-/// Newcomers may overtake a waiter for this long, which saves a context switch per checkout.
-pub(super) const OVERTAKE: Duration = Duration::from_millis(1);
 
 /// Invariants, which hold between turns (see also [`Slots`]):
 /// 1. The gate is open only if nobody waits, nothing drains and a sweep is scheduled.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::Engine;
 use super::entry::Seat;
-use super::slots::Phase;
 use super::turn::Turn;
 use crate::insight::Holder;
 use crate::manager::Manager;
@@ -48,12 +47,12 @@ impl<M: Manager> Turn<'_, M> {
     fn tend_reserve(&mut self) {
         for _ in 0..self.state.reserve.len() {
             let entry = self.state.reserve.pop_front().expect("counted above");
-            let due = entry.expires.min(entry.proof.keepalive_at);
+            let due = entry.upkeep_at();
             if self.now < due {
                 self.wake_by(due);
                 self.state.reserve.push_back(entry);
-            } else if let Some(entry) = self.vet(entry) {
-                self.start_ping(entry, Phase::Checking);
+            } else {
+                self.check(entry);
             }
         }
     }

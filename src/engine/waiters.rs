@@ -133,12 +133,13 @@ impl<T> Waiters<T> {
 
     /// The waiters that are not patient and have at least `room` others ahead.
     pub(super) fn impatient_beyond(&self, room: usize) -> Vec<Ticket> {
-        if self.impatient == 0 || self.len() <= room {
-            return Vec::new();
-        }
-        let behind = self.queue.iter().skip(room);
-        let impatient = behind.filter(|(_, waiter)| !waiter.patient);
-        impatient.map(|(&ticket, _)| ticket).collect()
+        // Each was within the room when it joined, so this stops near the front of a long queue.
+        let places = self.queue.iter().enumerate();
+        let impatient = places.filter(|(_, (_, waiter))| !waiter.patient);
+        let beyond = impatient
+            .take(self.impatient)
+            .filter(|&(place, _)| place >= room);
+        beyond.map(|(_, (&ticket, _))| ticket).collect()
     }
 
     pub(super) fn first_ticket(&self) -> Option<Ticket> {

@@ -180,8 +180,10 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    const CAPACITY: usize = 4096;
+
     pub(crate) fn has_room(&self) -> bool {
-        self.events.len() < 4096
+        self.events.len() < Self::CAPACITY
     }
 
     pub(crate) fn push(&mut self, event: Event) {

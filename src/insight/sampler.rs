@@ -44,10 +44,11 @@ impl HoldSampler {
 
     /// Records the length of the current loan.
     pub(crate) fn record(&mut self, held: Duration) {
+        if self.loans <= CAPACITY as u64 {
+            self.seconds[self.place] = held.as_secs_f32();
+            return;
+        }
         let left_out = match self.seconds.get_mut(self.place) {
-            Some(_) if self.loans <= CAPACITY as u64 => {
-                return self.seconds[self.place] = held.as_secs_f32();
-            }
             Some(slot) => Duration::from_secs_f32(mem::replace(slot, held.as_secs_f32())),
             None => held,
         };

@@ -16,6 +16,7 @@ pub(crate) use backoff::Backoff;
 pub use decision::Decision;
 pub(crate) use load::Load;
 pub use queue::Discipline;
+pub(crate) use queue::OVERTAKE;
 pub(crate) use sizer::Sizer;
 pub(crate) use time::Time;
 pub(crate) use tuning::Sizing;

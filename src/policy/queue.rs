@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::Time;
 
+/// Newcomers may overtake a waiter for this long, which saves a context switch per checkout.
+pub(crate) const OVERTAKE: Duration = Duration::from_millis(1);
+
 /// The order in which waiting callers are served.
 ///
 /// Under overload it changes who waits and for how long, not how much work gets done.

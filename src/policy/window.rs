@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Load, Time};
-
-/// Until the oldest waiter has waited this long, newcomers may pass unreported, and a count of
-/// returns would fall short.
-const OVERTAKING: Duration = Duration::from_millis(1);
+use super::{Load, OVERTAKE, Time};
 
 /// Totals over a stretch of time. Times are seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -95,8 +91,8 @@ impl Recorder {
         self.seen = now;
         // The guard divides by this.
         self.lent = lent.max(1);
-        // Once the last waiter is served, returns go unreported until someone waits again.
-        self.queueing = load.waiting > 0 && load.oldest_wait >= OVERTAKING;
+        // Returns go unreported while nobody waits, and while newcomers may overtake.
+        self.queueing = load.waiting > 0 && load.oldest_wait >= OVERTAKE;
     }
 
     pub(super) fn count_return(&mut self, held: Duration) {

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use super::Scenario;
 use crate::manager::Failure;
-use crate::policy::{Backoff, Decision, Load, Sizer, Sizing, Time, Tuning};
+use crate::policy::{Backoff, Decision, Load, OVERTAKE, Sizer, Sizing, Time, Tuning};
 
 const TARGET_WAIT: Duration = Duration::from_millis(20);
 const SHRINK_AFTER: Duration = Duration::from_secs(30);
 /// A pool in use ticks this often, whatever the sizer asks for.
 const SWEEP: Duration = Duration::from_secs(1);
-/// Without release pings, the sizer hears of no return until a caller has waited this long.
-const OVERTAKING: Duration = Duration::from_millis(1);
 const LAZY_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How a pool chooses its size.
@@ -160,7 +158,8 @@ impl<'a> Pool<'a> {
             Some(_) => self.resetting += 1,
             None => self.idle.push_back(now),
         }
-        if self.scenario.ping.is_some() || self.load(now).oldest_wait >= OVERTAKING {
+        // Without release pings, the sizer hears of no return while newcomers may overtake.
+        if self.scenario.ping.is_some() || self.load(now).oldest_wait >= OVERTAKE {
             self.report(now, |sizer, load| sizer.on_return(now, now - since, load));
         }
     }

@@ -3,7 +3,7 @@
 use loom_tests::model::{advance, check, check_outcomes, race, spawn};
 use loom_tests::{CancelToken, Pool, Release};
 
-use crate::rig::{FOREVER, MOMENT, OVERTAKE, Rig, outcome, release};
+use crate::rig::{Answer, FOREVER, Fake, MOMENT, OVERTAKE, Rig, outcome, release};
 
 #[test]
 fn a_return_to_a_lane_reaches_a_caller_about_to_sleep() {
@@ -95,40 +95,39 @@ fn two_returns_reach_two_waiters() {
     });
 }
 
+/// Of two waiters, the first is made to `leave` as a connection returns. Returns what it got.
+fn first_of_two_leaves(
+    wait: impl FnOnce(&Pool<Fake>) -> Answer + Send + 'static,
+    leave: impl FnOnce(),
+) -> &'static str {
+    let rig = Rig::new(1);
+    let [conn] = rig.lend();
+    let first = rig.waiter(|pool| outcome(wait(pool)));
+    let second = rig.waiter(Pool::get);
+    race(|| {
+        leave();
+        drop(conn);
+    });
+    assert_eq!(outcome(second.finish()), "served");
+    let outcome = first.finish();
+    rig.end();
+    outcome
+}
+
 #[test]
 fn a_nudged_waiter_that_times_out_strands_nobody() {
     check_outcomes(["served", "timed out"], || {
-        let rig = Rig::new(1);
-        let [conn] = rig.lend();
-        let first = rig.waiter(|pool| outcome(pool.get_timeout(MOMENT)));
-        let second = rig.waiter(Pool::get);
-        race(|| {
-            advance(MOMENT);
-            drop(conn);
-        });
-        assert_eq!(outcome(second.finish()), "served");
-        let outcome = first.finish();
-        rig.end();
-        outcome
+        first_of_two_leaves(|pool| pool.get_timeout(MOMENT), || advance(MOMENT))
     });
 }
 
 #[test]
 fn a_nudged_waiter_that_is_cancelled_strands_nobody() {
     check_outcomes(["served", "cancelled"], || {
-        let (rig, token) = (Rig::new(1), CancelToken::new());
-        let [conn] = rig.lend();
+        let token = CancelToken::new();
         let watched = token.clone();
-        let first = rig.waiter(move |pool| outcome(pool.get_cancellable(FOREVER, &watched)));
-        let second = rig.waiter(Pool::get);
-        race(|| {
-            token.cancel();
-            drop(conn);
-        });
-        assert_eq!(outcome(second.finish()), "served");
-        let outcome = first.finish();
-        rig.end();
-        outcome
+        let wait = move |pool: &Pool<Fake>| pool.get_cancellable(FOREVER, &watched);
+        first_of_two_leaves(wait, || token.cancel())
     });
 }
 
