@@ -2,16 +2,22 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Error;
+use super::dialogue::Traces;
 use super::socket::{Deadline, SharedLink};
+use crate::Release;
 
 /// The type of session that [`imap::ClientBuilder`] leads to, so code written for it works as is.
 pub type Session = imap::Session<imap::Connection>;
 
 /// A failed `EXAMINE` deselects, and expunges nothing (RFC 3501, 6.3.1 and 6.4.2).
 const EXAMINE_NOTHING: &str = "EXAMINE ebbpool-no-such-mailbox";
+
+/// A session with nothing to clear is pinged at most this often. That spares a busy server half of
+/// its commands, and keeps the pool's proof of life so fresh that no caller waits for a ping.
+const PING_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A logged-in session. It derefs to [`Session`].
 ///
@@ -21,6 +27,7 @@ pub struct Connection {
     session: Session,
     link: SharedLink,
     has_unselect: bool,
+    pinged: Instant,
 }
 
 impl Connection {
@@ -33,9 +40,9 @@ impl Connection {
             session,
             link,
             has_unselect,
+            pinged: Instant::now(),
         };
-        let traces = conn.link.lock().dialogue.take_traces();
-        if traces.selected {
+        if conn.forget().selected {
             conn.deselect()?;
         }
         conn.forget();
@@ -43,14 +50,25 @@ impl Connection {
         Ok(conn)
     }
 
-    pub(super) fn is_sound(&self) -> bool {
+    fn is_sound(&self) -> bool {
         self.link.lock().is_sound()
+    }
+
+    /// Ends a loan, with no I/O.
+    pub(super) fn release(&mut self) -> Release {
+        if !self.is_sound() {
+            Release::Broken
+        } else if self.pinged.elapsed() < PING_INTERVAL && self.link.lock().dialogue.is_pristine() {
+            self.forget();
+            Release::Reuse
+        } else {
+            Release::Reset
+        }
     }
 
     /// Proves the session alive and clears it, in one round trip.
     pub(super) fn reset(&mut self, timeout: Duration) -> Result<(), Error> {
-        self.session.debug = false;
-        let traces = self.link.lock().dialogue.take_traces();
+        let traces = self.forget();
         if let Some(command) = traces.lasting {
             return Err(Error::Altered(command));
         }
@@ -63,6 +81,7 @@ impl Connection {
         };
         self.link.lock().deadline = None;
         self.forget();
+        self.pinged = Instant::now();
         outcome.map_err(Error::Check)
     }
 
@@ -82,10 +101,11 @@ impl Connection {
         }
     }
 
-    /// Drops queued responses, and the traces of the pool's own commands.
-    fn forget(&mut self) {
+    /// Clears what is kept on this side. Returns what may be left on the server.
+    fn forget(&mut self) -> Traces {
+        self.session.debug = false;
         drop(self.session.take_all_unsolicited());
-        self.link.lock().dialogue.take_traces();
+        self.link.lock().dialogue.take_traces()
     }
 
     pub(super) fn close(mut self, timeout: Duration) {

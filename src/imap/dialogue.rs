@@ -38,6 +38,8 @@ pub(super) struct Traces {
     pub(super) selected: bool,
     /// A command that cannot be undone.
     pub(super) lasting: Option<&'static str>,
+    /// Something passed that this record cannot follow, so only a ping shows the session sound.
+    in_doubt: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +59,9 @@ impl Dialogue {
     /// Notes bytes that the client is about to write.
     pub(super) fn on_write(&mut self, bytes: &[u8]) {
         self.idle = false;
+        // A second line could be a second command.
+        self.traces.in_doubt |=
+            self.turn != Turn::Settled || bytes.trim_ascii_end().contains(&b'\n');
         if self.turn == Turn::Settled {
             let mut words = words(bytes);
             words.next().unwrap_or_default().clone_into(&mut self.tag);
@@ -81,12 +86,14 @@ impl Dialogue {
 
     /// Notes that the client has read a line, or a piece of one.
     ///
-    /// A line of a message can pass for a reply. That only hides a fault from this record, and
-    /// the reset's own tag then shows it.
+    /// A line of a literal, which begins with `{`, can pass for a reply. That only hides a fault
+    /// from this record, and the reset's own tag then shows it.
     pub(super) fn on_read(&mut self, piece: &[u8]) {
         if !self.mid_line {
             self.line.clear();
         }
+        self.traces.in_doubt =
+            self.traces.in_doubt || piece.contains(&b'{') || has_status(piece, "*", "BYE");
         let room = KEPT_LINE_LENGTH - self.line.len();
         self.line.extend(piece.iter().take(room));
         self.mid_line = !piece.ends_with(b"\n");
@@ -118,6 +125,17 @@ impl Dialogue {
     /// Whether the server accepted the newest command.
     pub(super) fn ended_in_ok(&self) -> bool {
         has_status(&self.line, &String::from_utf8_lossy(&self.tag), "OK")
+    }
+
+    /// Whether the session is surely in step, and as it was when its traces were last taken.
+    pub(super) fn is_pristine(&self) -> bool {
+        let Traces {
+            selected,
+            lasting,
+            in_doubt,
+        } = self.traces;
+        // A server may hang up right after a refusal.
+        !selected && lasting.is_none() && !in_doubt && self.ended_in_ok()
     }
 
     pub(super) fn last_line(&self) -> &[u8] {

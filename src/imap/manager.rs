@@ -165,11 +165,7 @@ impl Manager for ImapManager {
     }
 
     fn on_release(&self, conn: &mut Connection) -> Release {
-        if conn.is_sound() {
-            Release::Reset
-        } else {
-            Release::Broken
-        }
+        conn.release()
     }
 }
 

@@ -1,13 +1,19 @@
 //! What the next borrower finds.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use ebbpool::imap::{Connection, imap};
-use ebbpool::{Manager, Pooled};
+use ebbpool::imap::{Connection, ImapManager, imap};
+use ebbpool::{Manager, Pooled, Release};
 use server_tests::{Dovecot, Options, PATIENCE, Proxy, Server, eventually};
 
 use crate::fake::Fake;
 use crate::support::{MAIL, connect, plaintext, pool_of_one};
+
+/// How long after a ping a session with nothing to clear needs no other.
+const PING_INTERVAL: Duration = Duration::from_millis(100);
+
+type Borrower = fn(&mut Connection);
 
 fn with_and_without_unselect() -> [Dovecot; 2] {
     let without = Options::new().setting("imap_capability", "IMAP4rev1");
@@ -54,7 +60,7 @@ fn no_mailbox_stays_selected_and_no_mail_is_expunged() {
 
 #[test]
 fn a_reset_is_one_round_trip_whatever_the_borrower_did() {
-    let borrowers: [fn(&mut Connection); 6] = [
+    let borrowers: [Borrower; 6] = [
         |_| {},
         |conn| drop(conn.select("INBOX").unwrap()),
         |conn| drop(conn.examine("INBOX").unwrap()),
@@ -74,6 +80,71 @@ fn a_reset_is_one_round_trip_whatever_the_borrower_did() {
             assert!(!has_selection(&mut conn));
         }
     }
+}
+
+/// Where a session goes after a loan that ends soon after a ping.
+fn after_short_loan(manager: &ImapManager, borrower: Borrower) -> (Release, Connection) {
+    let mut outcome = None;
+    eventually("a loan is that short", || {
+        let mut conn = connect(manager);
+        let started = Instant::now();
+        manager.check(&mut conn, PATIENCE).unwrap();
+        borrower(&mut conn);
+        outcome = Some((manager.on_release(&mut conn), conn));
+        started.elapsed() < PING_INTERVAL
+    });
+    outcome.unwrap()
+}
+
+#[test]
+fn a_session_with_nothing_to_clear_is_pinged_only_now_and_then() {
+    let server = Dovecot::new();
+    let manager = plaintext(server.port());
+    let borrowers: [Borrower; 3] = [
+        |_| {},
+        |conn| drop(conn.status("INBOX", "(MESSAGES)").unwrap()),
+        |conn| drop(conn.list(None, Some("*")).unwrap()),
+    ];
+    for borrower in borrowers {
+        let (release, mut conn) = after_short_loan(&manager, borrower);
+        assert_eq!(release, Release::Reuse);
+        thread::sleep(PING_INTERVAL);
+        assert_eq!(manager.on_release(&mut conn), Release::Reset);
+    }
+}
+
+#[test]
+fn a_session_that_may_have_changed_is_reset_however_lately_it_was_pinged() {
+    let server = Fake::new(&[
+        ("REFUSED", "$ NO\r\n"),
+        ("LEAVING", "* BYE Soon\r\n$ OK\r\n"),
+        ("LIST", "* LIST () NIL {1}\r\nx\r\n$ OK\r\n"),
+        ("TWO", "$ OK\r\n"),
+        ("SELECT HIDDEN", ""),
+    ]);
+    let borrowers: [Borrower; 7] = [
+        |conn| drop(conn.examine("INBOX").unwrap()),
+        |conn| conn.run_command_and_check_ok("ENABLE QRESYNC").unwrap(),
+        |conn| drop(conn.run_command_and_check_ok("REFUSED").unwrap_err()),
+        |conn| conn.run_command_and_check_ok("LEAVING").unwrap(),
+        |conn| drop(conn.list(None, None).unwrap()),
+        |conn| (conn.run_command_and_check_ok("TWO\r\nx SELECT HIDDEN")).unwrap(),
+        |conn| (conn.run_command_and_check_ok("LONG".repeat(10_000))).unwrap(),
+    ];
+    let manager = plaintext(server.port);
+    let releases = borrowers.map(|borrower| after_short_loan(&manager, borrower).0);
+    assert_eq!(releases, [Release::Reset; 7]);
+}
+
+#[test]
+fn a_session_that_skips_its_ping_passes_on_no_responses_and_no_debugging() {
+    let server = Fake::new(&[("NOOP", "* 3 EXISTS\r\n$ OK\r\n")]);
+    let (release, mut conn) = after_short_loan(&plaintext(server.port), |conn| {
+        conn.noop().unwrap();
+        conn.debug = true;
+    });
+    assert_eq!((release, conn.debug), (Release::Reuse, false));
+    assert_eq!(conn.take_all_unsolicited().len(), 0);
 }
 
 #[test]
