@@ -156,7 +156,8 @@ impl Hold {
     /// Judges by the clock that [`Seat::holder`] uses, so that the two agree.
     #[inline]
     pub(super) fn is_long(self, config: &Config) -> bool {
-        config.long_hold.is_some_and(|t| self.roughly_at_least(t))
+        // Most short holds end within a tick, and then need not fetch the setting's cache line.
+        self.rough > 0 && config.long_hold.is_some_and(|t| self.roughly_at_least(t))
     }
 
     #[inline]
