@@ -10,6 +10,22 @@ use crate::sync::{AtomicBool, Mutex, Ordering};
 ///
 /// Clones share one state, which any number of callers and pools may watch. Once cancelled, it
 /// stays so.
+///
+/// ```
+/// # use ebbpool::{CancelToken, Error, FnManager, Pool};
+/// # use std::{convert::Infallible, thread, time::Duration};
+/// # let manager = FnManager::<(), Infallible>::new(|_| Ok(()), |_, _| Ok(()));
+/// let pool = Pool::builder(manager).max_size(1).build()?;
+/// let _the_only_one = pool.get()?;
+///
+/// let shutdown = CancelToken::new();
+/// let answer = thread::scope(|scope| {
+///     scope.spawn(|| shutdown.cancel());
+///     pool.get_cancellable(Duration::MAX, &shutdown)
+/// });
+/// assert!(matches!(answer, Err(Error::Cancelled)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct CancelToken(Arc<Shared>);
 

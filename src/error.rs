@@ -12,6 +12,21 @@ use crate::insight::{Chain, Diagnosis, Holder, Status};
 ///
 /// Where a connect failed, [`source`](StdError::source) is the manager's error, for every caller
 /// that it concerns.
+///
+/// ```
+/// # use ebbpool::{Cause, Error, FnManager, Pool};
+/// # use std::{convert::Infallible, time::Duration};
+/// # let manager = FnManager::<(), Infallible>::new(|_| Ok(()), |_, _| Ok(()));
+/// let pool = Pool::builder(manager).max_size(1).build()?;
+/// let _the_only_one = pool.get()?;
+///
+/// let Err(Error::Timeout(report)) = pool.get_timeout(Duration::from_millis(5)) else {
+///     unreachable!()
+/// };
+/// assert_eq!(report.cause(), Cause::AllLent);
+/// println!("borrowed at {}", report.holders()[0].location);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error<E> {

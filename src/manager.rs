@@ -8,6 +8,29 @@ use std::time::Duration;
 /// Every method but [`on_release`](Self::on_release) runs on a worker thread, under no lock, and
 /// may block. A call should end within its `timeout`, which can be as large as [`Duration::MAX`].
 /// The pool abandons one that does not, and survives one that panics.
+///
+/// ```
+/// use std::io::{self, Read, Write};
+/// use std::net::{SocketAddr, TcpStream};
+/// use std::time::Duration;
+///
+/// struct Echo(SocketAddr);
+///
+/// impl ebbpool::Manager for Echo {
+///     type Connection = TcpStream;
+///     type Error = io::Error;
+///
+///     fn connect(&self, timeout: Duration) -> io::Result<TcpStream> {
+///         TcpStream::connect_timeout(&self.0, timeout)
+///     }
+///
+///     fn check(&self, stream: &mut TcpStream, timeout: Duration) -> io::Result<()> {
+///         stream.set_read_timeout(Some(timeout))?;
+///         stream.write_all(b"?")?;
+///         stream.read_exact(&mut [0])
+///     }
+/// }
+/// ```
 pub trait Manager: Send + Sync + 'static {
     /// What the pool lends.
     type Connection: Send + 'static;

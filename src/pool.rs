@@ -21,6 +21,18 @@ use crate::sync;
 /// connections, which work until they are returned.
 ///
 /// The pool's threads do not survive `fork`: a child must not use a pool if its parent has.
+///
+/// ```
+/// # use ebbpool::{FnManager, Pool};
+/// # use std::{convert::Infallible, thread};
+/// # let manager = FnManager::<u32, Infallible>::new(|_| Ok(0), |_, _| Ok(()));
+/// let pool = Pool::builder(manager).max_size(4).build()?;
+/// let handle = pool.clone();
+/// let job = thread::spawn(move || handle.get().map(|mut conn| *conn += 1));
+/// job.join().unwrap()?;
+/// assert_eq!(pool.stats().counts.checkouts, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Pool<M: Manager>(Arc<Owner<M>>);
 
 /// Counts the handles apart from the workers and connections that also keep the engine alive.

@@ -165,3 +165,21 @@ impl Hold {
         Time(self.rough) >= Time::ZERO + span
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proof_is_judged_by_the_exact_clock_only_once_the_rough_one_cannot_tell() {
+        let proof = |good_until| Proof {
+            surely_good_until: Time(10),
+            good_until,
+            ..Proof::default()
+        };
+        assert!(proof(Time::ZERO).holds(0, Time(9)));
+        assert!(!proof(Time::ZERO).holds(0, Time(10)));
+        assert!(proof(Time::NEVER).holds(0, Time(10)));
+        assert!(!proof(Time::NEVER).holds(1, Time(9)));
+    }
+}

@@ -212,7 +212,7 @@ impl<M: Manager> Turn<'_, M> {
         debug_assert!(slots.is_consistent() && slots[Phase::Reserved] == reserve.len());
     }
 
-    fn follow_sizer(&mut self) {
+    pub(super) fn follow_sizer(&mut self) {
         for decision in self.state.sizer.decisions() {
             if let Decision::Shrink { size, .. } = decision {
                 // The target leaves out connections that are away for their release ping.

@@ -17,6 +17,18 @@ use crate::policy::Decision;
 /// that panics does no harm.
 ///
 /// `pool` is the pool's name. Connections are numbered from 1 in each pool.
+///
+/// ```
+/// use ebbpool::{Decision, Observer};
+///
+/// struct PrintDecisions;
+///
+/// impl Observer for PrintDecisions {
+///     fn on_decision(&self, pool: &str, decision: &Decision) {
+///         eprintln!("{pool}: {decision}");
+///     }
+/// }
+/// ```
 #[expect(unused_variables, reason = "the names document the parameters")]
 pub trait Observer: Send + Sync + 'static {
     /// A connection opened.

@@ -114,6 +114,19 @@ fn dropping_the_pool_does_not_wait_for_lent_connections() {
 }
 
 #[test]
+fn dropping_the_pool_does_not_wait_for_a_call_that_has_overrun() {
+    let time_to_drop = || {
+        let fake = Fake::default();
+        let strict = builder(&fake, 1).check_timeout(MOMENT).max_abandoned(0);
+        let (pool, _gate) = (strict.build().unwrap(), fake.gate(Reset));
+        drop(pool.get().unwrap());
+        eventually(|| pool.status().stuck == 1);
+        timed(|| drop(pool)).1
+    };
+    eventually(|| time_to_drop() < ms(250));
+}
+
+#[test]
 fn dropping_the_pool_gives_a_close_that_hangs_a_quarter_of_a_second() {
     let fake = Fake::default();
     let pool = builder(&fake, 1).build().unwrap();

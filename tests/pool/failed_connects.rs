@@ -151,6 +151,7 @@ fn fail_fast_also_ends_the_wait_when_an_attempt_times_out() {
         timeout_of(promptly(|| rig.get())).cause(),
         Cause::Connecting { .. }
     );
+    assert_eq!(rig.stats().counts.timeouts, 1);
 }
 
 /// r2d2 #147, #75
@@ -317,4 +318,43 @@ fn try_get_waits_for_a_full_server_if_there_is_no_borrower_to_wait_for() {
     rig.fake
         .script_next(Connect, 1, Outcome::Fail(Failure::ServerFull));
     assert_eq!(rig.try_get().unwrap().id, 2);
+}
+
+/// Lets the first connect overrun, runs `meanwhile`, and then has that connect fail. Returns the
+/// error of a caller whose own connect hangs.
+fn after_a_late_failure<T>(meanwhile: impl FnOnce(&Rig) -> T) -> Error<Refusal> {
+    let rig = Rig::with(2, |b| b.connect_timeout(OVERRUN));
+    rig.set_bound(4);
+    let late = rig.fake.gate_next(Connect, 1);
+    timeout_of(rig.get_timeout(Duration::ZERO));
+    late.await_arrivals(1);
+    rig.until(|status| status.abandoned == 1);
+    let _kept = meanwhile(&rig);
+    rig.fake.script_next(Connect, 1, TRANSIENT);
+    drop(late);
+    rig.until(|status| status.abandoned == 0);
+    let _hanging = rig.fake.gate(Connect);
+    rig.get_timeout(Duration::ZERO).unwrap_err()
+}
+
+#[test]
+fn an_error_that_comes_after_its_timeout_is_the_cause_unless_a_connect_has_succeeded_since() {
+    let sources = [
+        after_a_late_failure(|_| ()),
+        after_a_late_failure(|rig| rig.get().unwrap()),
+    ];
+    let expected = [Some(Failure::Transient), None];
+    assert_eq!(sources.each_ref().map(source_of), expected);
+}
+
+#[test]
+fn after_a_bad_password_nobody_waits_for_a_connection_that_was_abandoned() {
+    let rig = Rig::with(1, |b| b.check_timeout(OVERRUN));
+    rig.set_bound(2);
+    let _hanging = rig.fake.gate(Reset);
+    drop(rig.get().unwrap());
+    rig.fake.script(Connect, PERMANENT);
+    rig.until(|status| status.abandoned == 1);
+    assert_matches!(promptly(|| rig.get()), Err(Error::Connect(_)));
+    rig.invalidate();
 }

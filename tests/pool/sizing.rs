@@ -161,3 +161,13 @@ fn the_first_target_and_the_connects_in_flight_can_be_set() {
     served(waiters);
     assert_eq!(rig.fake.count(Connect), 7);
 }
+
+#[test]
+fn a_lone_borrower_who_never_waits_keeps_one_connection() {
+    let rig = Rig::with(4, |b| elastic(1, b)).filled();
+    eventually(|| {
+        drop(rig.get().unwrap());
+        rig.until(|status| status.checking == 0);
+        rig.status().size == 1
+    });
+}

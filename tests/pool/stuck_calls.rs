@@ -127,3 +127,17 @@ fn try_get_does_not_take_a_stuck_slot_for_room_to_grow() {
     rig.until(|status| status.stuck == 1);
     assert_matches!(promptly(|| rig.try_get()), Err(Error::QueueFull(r)) if r.cause() == Cause::Stuck);
 }
+
+#[test]
+fn a_connect_that_was_abandoned_early_does_not_count_as_slow_later() {
+    let rig = Rig::with(2, |b| b.connect_timeout(OVERRUN));
+    rig.set_bound(4);
+    let gate = rig.fake.gate_next(Connect, 1);
+    let first = rig.get().unwrap();
+    // A connect counts as slow after a second.
+    thread::sleep(OVERRUN + 5 * MOMENT);
+    drop(gate);
+    rig.until(|status| status.abandoned == 0);
+    assert_eq!(rig.fake.calls(Close)[0].timeout, HOUR);
+    drop((rig.get().unwrap(), first));
+}

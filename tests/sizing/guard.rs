@@ -52,11 +52,34 @@ impl Saturated {
             }
             let running = (self.load().lent - self.squatters) as f64;
             let gap = Duration::from_secs_f64(1.0 / throughput(running));
-            self.now = self.now + gap;
-            (self.sizer).on_return(self.now, gap.mul_f64(running), &self.load());
+            self.step(gap, gap.mul_f64(running), self.load());
             returns += 1.0;
         }
         returns / seconds as f64
+    }
+
+    /// Reports one return, `gap` after the last, to a pool that looks like `load`.
+    fn step(&mut self, gap: Duration, held: Duration, load: Load) {
+        self.now = self.now + gap;
+        self.sizer.on_return(self.now, held, &load);
+    }
+
+    /// Reports a return every `gap`. Returns how many it took to move the ceiling, if 2,000 did.
+    fn returns_to_move(&mut self, gap: Duration, load: Load) -> Option<usize> {
+        let before = self.sizer.ceiling();
+        self.sizer.on_checkout(self.now, &load);
+        (1..=2000).find(|_| {
+            self.step(gap, gap * load.lent as u32, load);
+            self.sizer.ceiling() != before
+        })
+    }
+
+    /// One whose guard has just made its first cut, to 42.
+    fn just_cut() -> Self {
+        let mut pool = Self::new(sizing(2, MAX));
+        pool.returns_to_move(ms(1), pool.load());
+        assert_eq!(pool.sizer.ceiling(), 42);
+        pool
     }
 
     /// Lets time pass with nothing returned, until the ceiling is gone. Returns how long it took.
@@ -194,4 +217,118 @@ fn a_pause_between_two_bursts_is_not_taken_for_a_slow_server() {
             unlimited(running)
         });
     }
+}
+
+#[test]
+fn the_first_cut_waits_for_a_tenth_of_a_second_and_300_returns_or_two_seconds_and_three_rounds() {
+    for (gap_micros, returns) in [(150, 667), (1_000, 300), (9_000, 223), (20_000, 192)] {
+        let mut pool = Saturated::new(sizing(2, MAX));
+        let took = pool.returns_to_move(Duration::from_micros(gap_micros), pool.load());
+        assert!(
+            took.unwrap().abs_diff(returns) <= 1,
+            "{took:?}, not {returns}"
+        );
+    }
+}
+
+#[test]
+fn a_pool_that_is_still_growing_by_over_an_eighth_is_not_probed() {
+    let probed = [6, 7].map(|opening| {
+        let mut pool = Saturated::new(sizing(2, MAX));
+        let load = Load {
+            lent: 50,
+            opening,
+            ..pool.load()
+        };
+        pool.returns_to_move(ms(1), load).is_some()
+    });
+    assert_eq!(probed, [true, false]);
+}
+
+#[test]
+fn a_cut_is_not_judged_while_far_more_are_still_lent() {
+    let judged = [53, 54].map(|lent| {
+        let mut pool = Saturated::just_cut();
+        let load = Load {
+            lent,
+            ..pool.load()
+        };
+        pool.returns_to_move(ms(1), load).is_some()
+    });
+    assert_eq!(judged, [true, false]);
+}
+
+#[test]
+fn the_round_of_loans_from_before_a_cut_is_left_out_of_its_measurement() {
+    let mut pool = Saturated::just_cut();
+    (0..42).for_each(|_| pool.step(ms(9), ms(400), pool.load()));
+    pool.returns_to_move(ms(2), pool.load()).unwrap();
+    let logged = pool.sizer.decisions().last().unwrap().to_string();
+    assert!(logged.ends_with("busy=42.0 throughput=500/s"), "{logged}");
+}
+
+#[test]
+fn the_ceiling_goes_down_to_one_if_the_server_does_most_there() {
+    let mut pool = Saturated::new(sizing(1, MAX));
+    let alone_is_best = |running: f64| 1000.0 / running;
+    pool.run(60, alone_is_best);
+    assert!(pool.run(10, alone_is_best) > 600.0);
+}
+
+#[test]
+fn a_ceiling_rises_while_it_makes_some_callers_wait_and_holds_are_short_or_have_become_usual() {
+    for (waiting, hold, seconds, rises) in [
+        (1, ms(10), 3, true),
+        (0, ms(10), 3, false),
+        (1, ms(30), 3, false),
+        (1, ms(30), 60, true),
+    ] {
+        let mut pool = Saturated::congested();
+        let mut run = |millis: u64| {
+            for nth in 0..millis / 2 {
+                let waiting = waiting * (nth as usize % 2);
+                pool.step(
+                    ms(2),
+                    hold,
+                    Load {
+                        waiting,
+                        ..pool.load()
+                    },
+                );
+            }
+            pool.sizer.ceiling()
+        };
+        // The first window began while the queue stood.
+        let (before, after) = (run(500), run(1000 * seconds));
+        assert_eq!(
+            after > before,
+            rises,
+            "{waiting} waiting, {seconds} s of {hold:?}"
+        );
+    }
+}
+
+#[test]
+fn a_long_holder_that_returns_makes_no_more_room_under_the_ceiling() {
+    let mut pool = Saturated::just_cut();
+    pool.sizer.on_tick(pool.now, &pool.load(), 2);
+    let lendable = [ms(1), ms(60_000)].map(|held| {
+        pool.step(ms(1), held, pool.load());
+        pool.sizer.lendable()
+    });
+    assert_eq!(lendable, [44, 43]);
+}
+
+#[test]
+fn after_half_a_minute_without_a_queue_probes_are_as_frequent_as_at_first() {
+    let mut pool = Saturated::new(sizing(2, MAX));
+    let loss = |pool: &mut Saturated| 1.0 - pool.run(5, unlimited) / 6400.0;
+    let at_first = loss(&mut pool);
+    pool.run(40, unlimited);
+    for _ in 0..2 {
+        pool.now = pool.now + ms(30_000);
+        pool.sizer.on_tick(pool.now, &Load::default(), 0);
+    }
+    let again = loss(&mut pool);
+    assert!(again > 0.8 * at_first, "{again}, against {at_first}");
 }

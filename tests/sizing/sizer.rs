@@ -160,3 +160,38 @@ fn a_wrong_constant_is_named() {
     let connects = fault(|t| t.connects_in_flight = Some(0));
     assert_eq!(connects, Some("tuning.connects_in_flight"));
 }
+
+#[test]
+fn a_backlog_is_measured_in_usual_holds_and_resets_and_half_of_the_open_may_always_connect() {
+    let connects = |load: Load, holds: &[u64], reset| {
+        let mut sizer = Sizer::new(sizing(40, 200), at(0));
+        sizer.on_connect(ms(1000));
+        sizer.on_reset(at(0), ms(reset), &load);
+        for &hold in holds {
+            sizer.on_return(at(0), ms(hold), &load);
+        }
+        sizer.connects(at(0), &load, load.waiting)
+    };
+    // Three times 50 waiters of 110 ms each, over a connect of 1 s, less the one that is open.
+    assert_eq!(connects(queue(1, 50, 0), &[10, 30], 90), 15);
+    assert_eq!(connects(queue(30, 50, 0), &[1], 0), 15);
+}
+
+#[test]
+fn ticks_are_frequent_until_the_target_has_caught_up_and_end_once_pressure_has_faded() {
+    let mut sizer = Sizer::new(sizing(2, 10), at(0));
+    let (mut now, mut gaps) = (at(0), Vec::new());
+    while sizer.target() < 10 {
+        let load = queue(2, 8, 100);
+        let next = sizer.next_tick(&load);
+        gaps.push(next - now);
+        now = next;
+        sizer.on_tick(now, &load, 0);
+    }
+    assert_eq!(gaps, [ms(20); 5]);
+
+    let calm = queue(2, 0, 0);
+    assert_eq!(sizer.next_tick(&calm), at(1000));
+    sizer.on_tick(at(1000), &calm, 0);
+    assert_eq!(sizer.next_tick(&calm), Time::NEVER);
+}
