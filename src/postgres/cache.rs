@@ -9,6 +9,7 @@ use postgres::types::ToSql;
 use postgres::{Error, Row, RowIter, Statement};
 
 use super::Connection;
+use super::sql::{is_about_rows, is_safe_to_keep};
 
 type Params<'a> = [&'a (dyn ToSql + Sync)];
 type Read<T> = fn(RowIter<'_>) -> Result<T, Error>;
@@ -130,22 +131,11 @@ impl Cached<'_> {
                 .filter(|_| aborted || error.is_closed())
                 .unwrap_or(error)
         })?;
-        if !may_hold_time_literal(sql) {
+        if is_safe_to_keep(sql) {
             cache.statements.insert(sql.into(), statement.clone());
         }
         read(client.query_raw(&statement, params.iter().copied())?)
     }
-}
-
-/// Whether `sql` only reads or writes rows. No function that it calls can leave a transaction open.
-fn is_about_rows(sql: &str) -> bool {
-    let verb = sql
-        .trim_start()
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .next();
-    ["select", "insert", "update", "delete", "with"]
-        .iter()
-        .any(|known| verb.is_some_and(|verb| verb.eq_ignore_ascii_case(known)))
 }
 
 pub(super) fn is_unknown_statement(error: &Error) -> bool {
@@ -162,31 +152,4 @@ fn may_be_stale(error: &Error) -> bool {
         // an I/O error it is closed, and sends nothing more.
         None => true,
     }
-}
-
-/// The server evaluates `'today'` or `'2030-01-01 09:00'` once, when it prepares. Keeping such a
-/// statement would pass one borrower's clock, time zone and date style to the next.
-fn may_hold_time_literal(sql: &str) -> bool {
-    // Where an apostrophe may not be a quote, every stretch between two counts. A false alarm costs
-    // only a round trip.
-    let is_plain = !["--", "/*", "\"", "\\", "$$"]
-        .iter()
-        .any(|mark| sql.contains(mark));
-    let mut stretches = sql.split('\'');
-    stretches.next_back();
-    let step = if is_plain { 2 } else { 1 };
-    stretches.skip(1).step_by(step).any(looks_like_time)
-}
-
-fn looks_like_time(text: &str) -> bool {
-    let is_relative = |word: &str| {
-        ["now", "today", "tomorrow", "yesterday"]
-            .iter()
-            .any(|relative| word.eq_ignore_ascii_case(relative))
-    };
-    let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
-    ["0000", "0-0", "0/0", "0:0"]
-        .iter()
-        .any(|part| shape.contains(part))
-        || text.split(|c: char| !c.is_alphabetic()).any(is_relative)
 }

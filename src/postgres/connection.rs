@@ -17,6 +17,8 @@ pub struct Connection {
 
 impl Connection {
     /// Runs statements through the cache: one round trip where `query(&str)` takes two.
+    ///
+    /// The cache keeps statements that read or write rows, and prepares any other each time.
     pub fn cached(&mut self) -> Cached<'_> {
         Cached(self)
     }

@@ -25,6 +25,7 @@ mod conninfo;
 mod error;
 mod manager;
 mod reset;
+mod sql;
 
 pub use cache::Cached;
 pub use connection::Connection;

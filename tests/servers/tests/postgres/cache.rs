@@ -143,10 +143,12 @@ fn a_stale_plan_met_during_execution_is_not_run_again() {
     let mut conn = single(manager()).get().unwrap();
     conn.batch_execute(
         "CREATE TEMP SEQUENCE runs; CREATE TEMP TABLE t (a int);
-         PREPARE nested (bigint) AS SELECT * FROM t",
+         PREPARE nested AS SELECT * FROM t;
+         CREATE FUNCTION pg_temp.run() RETURNS void LANGUAGE plpgsql AS
+         $$ BEGIN PERFORM nextval('runs'); EXECUTE 'EXECUTE nested'; END $$",
     )
     .unwrap();
-    let sql = "EXECUTE nested (nextval('runs'))";
+    let sql = "SELECT pg_temp.run()";
     conn.cached().execute(sql, &[]).unwrap();
     conn.batch_execute("ALTER TABLE t ADD b int").unwrap();
     assert_eq!(code(conn.cached().execute(sql, &[])), "0A000");
@@ -176,6 +178,40 @@ fn a_statement_follows_each_borrowers_search_path_and_role() {
 }
 
 #[test]
+fn a_statement_follows_each_borrowers_row_security() {
+    SERVER.sql(
+        "CREATE ROLE reader; GRANT reader TO app;
+         CREATE TABLE notes AS SELECT generate_series(1, 3) AS n; ALTER TABLE notes OWNER TO app;
+         GRANT SELECT ON notes TO reader; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY first ON notes TO reader USING (n = 1)",
+    );
+    let pool = single(manager());
+    let seen = ["", "SET ROLE reader", ""].map(|change| {
+        let mut conn = pool.get().unwrap();
+        conn.batch_execute(change).unwrap();
+        number(&mut conn, "SELECT count(*)::int FROM public.notes")
+    });
+    assert_eq!(seen, [3, 1, 3]);
+}
+
+#[test]
+fn a_cursor_or_a_statement_of_the_same_name_gives_each_borrower_its_own_columns() {
+    let pool = single(manager());
+    for (define, read) in [
+        ("BEGIN; DECLARE c CURSOR FOR", "FETCH ALL FROM c"),
+        ("PREPARE p AS", "EXECUTE p"),
+    ] {
+        for columns in ["1 AS id, 500 AS price", "500 AS price, 1 AS id"] {
+            let mut conn = pool.get().unwrap();
+            conn.batch_execute(&format!("{define} SELECT {columns}"))
+                .unwrap();
+            let row = conn.cached().query_one(read, &[]).unwrap();
+            assert_eq!((row.get("id"), row.get("price")), (1, 500), "{read}");
+        }
+    }
+}
+
+#[test]
 fn a_time_literal_is_read_afresh_for_each_borrower() {
     let pool = single(manager());
     let in_zone = |zone: &str, sql: &str| {
@@ -190,6 +226,8 @@ fn a_time_literal_is_read_afresh_for_each_borrower() {
         "'Jan 1 2030'",
         "/* it's */ 'today'",
         "' NOW'",
+        "$$today$$",
+        "$day$2030-01-01$day$",
     ] {
         assert_ne!(
             in_zone("UTC", literal),
