@@ -59,9 +59,9 @@ impl Dialogue {
     /// Notes bytes that the client is about to write.
     pub(super) fn on_write(&mut self, bytes: &[u8]) {
         self.idle = false;
-        // A second line could be a second command.
-        self.traces.in_doubt |=
-            self.turn != Turn::Settled || bytes.trim_ascii_end().contains(&b'\n');
+        // A second line, even an empty one, may get a reply of its own.
+        let text = bytes.strip_suffix(b"\r\n").unwrap_or(bytes);
+        self.traces.in_doubt |= self.turn != Turn::Settled || text.contains(&b'\n');
         if self.turn == Turn::Settled {
             let mut words = words(bytes);
             words.next().unwrap_or_default().clone_into(&mut self.tag);

@@ -137,6 +137,18 @@ fn a_session_that_may_have_changed_is_reset_however_lately_it_was_pinged() {
 }
 
 #[test]
+fn the_reply_to_a_stray_line_break_does_not_reach_the_next_borrower() {
+    let server = Dovecot::new();
+    let manager = plaintext(server.port());
+    let (release, mut conn) = after_short_loan(&manager, |conn| {
+        conn.list(None, Some("*\n")).unwrap();
+    });
+    assert_eq!(release, Release::Reset);
+    manager.reset(&mut conn, PATIENCE).unwrap();
+    conn.select("INBOX").unwrap();
+}
+
+#[test]
 fn a_session_that_skips_its_ping_passes_on_no_responses_and_no_debugging() {
     let server = Fake::new(&[("NOOP", "* 3 EXISTS\r\n$ OK\r\n")]);
     let (release, mut conn) = after_short_loan(&plaintext(server.port), |conn| {
