@@ -84,7 +84,15 @@ fn reuse(criterion: &mut Criterion) {
 
 /// Shapes from one end of the range to the other.
 fn shapes(criterion: &mut Criterion) {
-    for (threads, size) in [(1, 1), (2, 1), (1, 1000), (64, 1), (512, 10), (512, 1000)] {
+    for (threads, size) in [
+        (1, 1),
+        (2, 1),
+        (1, 1000),
+        (64, 1),
+        (512, 1),
+        (512, 10),
+        (512, 1000),
+    ] {
         Shape::new(threads, size).race(criterion, "shape");
     }
     for (threads, pools) in [(1, 1000), (8, 30)] {

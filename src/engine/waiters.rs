@@ -133,6 +133,9 @@ impl<T> Waiters<T> {
 
     /// The waiters that are not patient and have at least `room` others ahead.
     pub(super) fn impatient_beyond(&self, room: usize) -> Vec<Ticket> {
+        if self.len() <= room {
+            return Vec::new();
+        }
         // Each was within the room when it joined, so this stops near the front of a long queue.
         let places = self.queue.iter().enumerate();
         let impatient = places.filter(|(_, (_, waiter))| !waiter.patient);

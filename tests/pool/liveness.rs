@@ -215,3 +215,16 @@ fn a_verified_connection_is_found_behind_stale_ones_after_a_sweep() {
     let answer = rig.get_timeout(Duration::ZERO);
     assert!(answer.is_ok() || returned.elapsed() >= OVERRUN);
 }
+
+#[test]
+fn the_death_of_a_suspect_has_nobody_checked_twice() {
+    let rig = Rig::new(3).filled();
+    let gate = rig.fake.gate(Check);
+    rig.fake.script_next(Check, 1, TRANSIENT);
+    rig.fake.script_next(OnRelease, 1, TRANSIENT);
+    drop(rig.get().unwrap());
+    gate.await_arrivals(2);
+    drop(gate);
+    rig.until(|status| (status.idle, status.size) == (1, 1));
+    assert_eq!(rig.fake.count(Check), 2);
+}

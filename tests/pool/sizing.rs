@@ -118,7 +118,13 @@ fn decisions_carry_their_signal_and_shrinking_takes_a_quarter_of_the_surplus_at_
         target > 4 && grown == Vec::from_iter(4..=target),
         "{grown:?}"
     );
-    assert_eq!(shrunk, [7, 5, 4, 3, 2, 1]);
+    // A pause amid the returns leaves a lower peak behind, which makes some steps smaller.
+    let size = shrunk.iter().try_fold(9_usize, |size, &next| {
+        (size - (size - 1).div_ceil(4)..size)
+            .contains(&next)
+            .then_some(next)
+    });
+    assert_eq!(size, Some(1), "{shrunk:?}");
 }
 
 #[test]

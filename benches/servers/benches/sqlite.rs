@@ -32,7 +32,7 @@ fn point_query(criterion: &mut Criterion) {
         .execute_batch(TABLE)
         .unwrap();
     let manager = || SqliteConnectionManager::file(&path);
-    for threads in [1, 2, 8, 64] {
+    for threads in [1, 2, 8, 64, 256] {
         let ours = Pool::builder(Adapter::new(manager())).build().unwrap();
         let theirs = r2d2::Pool::new(manager()).unwrap();
         compare(
