@@ -180,13 +180,13 @@ fn a_statement_follows_each_borrowers_search_path_and_role() {
 #[test]
 fn a_statement_follows_each_borrowers_row_security() {
     SERVER.sql(
-        "CREATE ROLE reader; GRANT reader TO app;
+        "CREATE ROLE viewer; GRANT viewer TO app;
          CREATE TABLE notes AS SELECT generate_series(1, 3) AS n; ALTER TABLE notes OWNER TO app;
-         GRANT SELECT ON notes TO reader; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
-         CREATE POLICY first ON notes TO reader USING (n = 1)",
+         GRANT SELECT ON notes TO viewer; ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY first ON notes TO viewer USING (n = 1)",
     );
     let pool = single(manager());
-    let seen = ["", "SET ROLE reader", ""].map(|change| {
+    let seen = ["", "SET ROLE viewer", ""].map(|change| {
         let mut conn = pool.get().unwrap();
         conn.batch_execute(change).unwrap();
         number(&mut conn, "SELECT count(*)::int FROM public.notes")
