@@ -49,9 +49,7 @@ fn skip_to_verb(mut sql: &str) -> &str {
 /// The server evaluates `'today'` or `'2030-01-01 09:00'` once, when it prepares. Keeping such a
 /// statement would pass one borrower's clock, time zone and date style to the next.
 fn may_hold_time_literal(sql: &str) -> bool {
-    let is_dollar_quoted =
-        (sql.split('$').skip(1)).any(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()));
-    if is_dollar_quoted {
+    if between(sql, '$').any(is_quote_tag) {
         return looks_like_time(sql);
     }
     // Where an apostrophe may not be a quote, every stretch between two counts. A false alarm costs
@@ -59,10 +57,20 @@ fn may_hold_time_literal(sql: &str) -> bool {
     let is_plain = !["--", "/*", "\"", "\\"]
         .iter()
         .any(|mark| sql.contains(mark));
-    let mut stretches = sql.split('\'');
-    stretches.next_back();
     let step = if is_plain { 2 } else { 1 };
-    stretches.skip(1).step_by(step).any(looks_like_time)
+    between(sql, '\'').step_by(step).any(looks_like_time)
+}
+
+/// Each stretch that has `mark` on both sides.
+fn between(sql: &str, mark: char) -> impl Iterator<Item = &str> {
+    let mut stretches = sql.split(mark);
+    stretches.next_back();
+    stretches.skip(1)
+}
+
+/// Whether `$text$` could open a dollar-quoted literal.
+fn is_quote_tag(text: &str) -> bool {
+    !text.contains(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_')
 }
 
 fn looks_like_time(text: &str) -> bool {
@@ -87,7 +95,7 @@ mod tests {
         for sql in [
             "-- name: Item\r\n(SELECT 1) UNION (SELECT 2)",
             "/* a */ /**/ MERGE INTO t /* b */",
-            "VALUES (1)",
+            "VALUES ($1, $2, '$.a', now())",
         ] {
             assert!(is_safe_to_keep(sql), "{sql}");
         }
