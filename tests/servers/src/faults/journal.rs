@@ -16,6 +16,8 @@ pub(super) struct Journal {
     pub(super) jobs: Vec<Job>,
     pub(super) lags: Vec<Span>,
     pub(super) logins: Vec<Span>,
+    /// Logins that overran their timeout.
+    pub(super) overdue: Vec<Span>,
     pub(super) samples: Vec<Sample>,
     pub(super) abandoned: usize,
 }
@@ -30,6 +32,7 @@ impl Journal {
             jobs: tail(&self.jobs, |job| job.answered < moment),
             lags: tail(&self.lags, |lag| lag.until < moment),
             logins: self.logins.clone(),
+            overdue: tail(&self.overdue, |login| login.from < moment),
             abandoned: self.abandoned,
             samples: tail(&self.samples, |sample| sample.at < moment),
         }

@@ -94,6 +94,7 @@ impl Outcome {
     ///
     /// A scheduler favours threads that mostly sleep, so the lag of one understates what a login
     /// suffers. The time by which logins took longer than the quickest is therefore added.
+    /// So is that of logins that began in the stretch and overran: nothing may stall them then.
     pub fn lag_within(&self, from: Moment, length: Duration) -> Duration {
         let Journal { lags, logins, .. } = &self.journal;
         let stretch = Span {
@@ -103,7 +104,12 @@ impl Outcome {
         let waking: Duration = lags.iter().map(|lag| lag.overlap(stretch)).sum();
         let quickest = logins.iter().map(Span::length).min().unwrap_or_default();
         let slowest = peak(logins.iter().map(|login| login.overlap(stretch)));
-        waking + slowest.saturating_sub(quickest)
+        let overdue = self.journal.since(from).overdue;
+        let overrun = overdue.first().zip(overdue.last()).map(|(first, last)| {
+            let until = last.until;
+            Span { until, ..*first }.overlap(stretch)
+        });
+        waking + slowest.saturating_sub(quickest) + overrun.unwrap_or_default()
     }
 
     /// The calls that have overrun their timeout since the pool was built.

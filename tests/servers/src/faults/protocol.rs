@@ -67,6 +67,8 @@ pub(super) enum Event {
     Login(Span),
     /// A call overran its timeout.
     Abandoned,
+    /// A connect that was abandoned.
+    OverdueLogin(Span),
 }
 
 /// One borrower's turn: get a connection, write an entry, hold the connection, release it.

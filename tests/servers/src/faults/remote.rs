@@ -36,6 +36,7 @@ impl Remote {
                     Event::Job(job) => journal.lock().unwrap().jobs.push(job),
                     Event::Lag(lag) => journal.lock().unwrap().lags.push(lag),
                     Event::Login(login) => journal.lock().unwrap().logins.push(login),
+                    Event::OverdueLogin(login) => journal.lock().unwrap().overdue.push(login),
                     Event::Abandoned => journal.lock().unwrap().abandoned += 1,
                 }
             }

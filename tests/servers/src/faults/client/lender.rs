@@ -52,8 +52,13 @@ impl Observer for Reporter {
         }));
     }
 
-    fn on_abandon(&self, _: &str, _: Call) {
+    fn on_abandon(&self, _: &str, call: Call) {
         report(Event::Abandoned);
+        if call == Call::Connect {
+            let until = now();
+            let from = until - CONNECT_TIMEOUT;
+            report(Event::OverdueLogin(Span { from, until }));
+        }
     }
 }
 
