@@ -102,7 +102,9 @@ impl Outcome {
             until: from + length,
         };
         let waking: Duration = lags.iter().map(|lag| lag.overlap(stretch)).sum();
-        let quickest = logins.iter().map(Span::length).min().unwrap_or_default();
+        // A quiet machine is quicker than this, and on a busy one every login may be slow.
+        const SLOW_LOGIN: Duration = Duration::from_millis(100);
+        let quickest = logins.iter().map(Span::length).fold(SLOW_LOGIN, Ord::min);
         let slowest = peak(logins.iter().map(|login| login.overlap(stretch)));
         let overdue = self.journal.since(from).overdue;
         let overrun = overdue.first().zip(overdue.last()).map(|(first, last)| {
