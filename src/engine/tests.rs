@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::calls::{Calls, Task};
-use super::checkout::{Admission, Answer};
+use super::checkout::Admission;
 use super::idle::{Gate, IdleQueue};
 use super::slots::Phase::{self, *};
 use super::slots::Slots;
@@ -40,16 +40,13 @@ impl Rig {
         Self(Engine::new(manager, &shape(max_size), config, audience))
     }
 
-    fn get(&self, timeout: Duration) -> Answer<Fake> {
-        self.0.get(Location::caller(), || Request {
-            timeout,
+    fn lend<const N: usize>(&self) -> [Loan; N] {
+        let request = || Request {
+            timeout: Duration::MAX,
             max_waiters: 1,
             cancel: None,
-        })
-    }
-
-    fn lend<const N: usize>(&self) -> [Loan; N] {
-        std::array::from_fn(|_| self.get(Duration::MAX).unwrap())
+        };
+        std::array::from_fn(|_| self.0.get(Location::caller(), request).unwrap())
     }
 
     #[track_caller]

@@ -30,13 +30,9 @@ fn skip_to_verb(mut sql: &str) -> &str {
         sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '(');
         let comment = match sql.split_at_checked(2) {
             Some(("--", rest)) => rest.split_once(['\n', '\r']),
-            Some(("/*", rest))
-                if rest
-                    .find("/*")
-                    .is_none_or(|next| Some(next) > rest.find("*/")) =>
-            {
-                rest.split_once("*/")
-            }
+            Some(("/*", rest)) => rest
+                .split_once("*/")
+                .filter(|(inside, _)| !inside.contains("/*") && !inside.ends_with('/')),
             _ => None,
         };
         match comment {

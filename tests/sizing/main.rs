@@ -24,6 +24,10 @@ fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+fn at(millis: u64) -> Time {
+    Time::ZERO + ms(millis)
+}
+
 /// The default settings.
 fn sizing(min: usize, max: usize) -> Sizing {
     Sizing {
@@ -54,7 +58,6 @@ fn the_queue_disciplines_keep_their_promises_at_random_times() {
 #[test]
 fn only_a_full_server_outlasts_a_success_that_raced_its_refusal() {
     use manager::Failure::{Permanent, ServerFull, Transient};
-    let at = |millis| Time::ZERO + ms(millis);
     for (kind, started, left) in [
         (ServerFull, 5, Some(ServerFull)),
         (ServerFull, 10, None),

@@ -1,11 +1,7 @@
 //! The sizer's rules, one at a time.
 
 use crate::policy::{Decision, Load, Sizer, Sizing, Time, Tuning};
-use crate::{ms, sizing};
-
-fn at(millis: u64) -> Time {
-    Time::ZERO + ms(millis)
-}
+use crate::{at, ms, sizing};
 
 /// Every connection is lent, and the oldest waiter came `waited_ms` ago.
 fn queue(lent: usize, waiting: usize, waited_ms: u64) -> Load {

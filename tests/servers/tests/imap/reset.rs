@@ -8,12 +8,10 @@ use ebbpool::{Manager, Pooled, Release};
 use server_tests::{Dovecot, Options, PATIENCE, Proxy, Server, eventually};
 
 use crate::fake::Fake;
-use crate::support::{MAIL, connect, plaintext, pool_of_one};
+use crate::support::{Borrower, MAIL, connect, plaintext, pool_of_one};
 
 /// How long after a ping a session with nothing to clear needs no other.
 const PING_INTERVAL: Duration = Duration::from_millis(100);
-
-type Borrower = fn(&mut Connection);
 
 fn with_and_without_unselect() -> [Dovecot; 2] {
     let without = Options::new().setting("imap_capability", "IMAP4rev1");

@@ -7,6 +7,8 @@ use ebbpool::imap::{Connection, Credentials, Error, ImapManager, Security, imap}
 use ebbpool::{Failure, Manager, Pool};
 use server_tests::{Dovecot, HOST, Options, PASSWORD, PATIENCE, Server, USER};
 
+pub type Borrower = fn(&mut Connection);
+
 pub const MAIL: &[u8] = b"Subject: high water\r\n\r\nat noon\r\n";
 
 /// A timeout that a test means to run into.

@@ -3,14 +3,14 @@
 use std::io::ErrorKind;
 use std::mem;
 
+use ebbpool::imap::Security;
 use ebbpool::imap::imap::extensions::idle::stop_on_any;
-use ebbpool::imap::{Connection, Security};
 use server_tests::{Dovecot, Server};
 
 use crate::fake::Fake;
-use crate::support::{MAIL, connect, dovecot_with_tls, io_kind, plaintext, pool_of_one, trusting};
-
-type Borrower = fn(&mut Connection);
+use crate::support::{
+    Borrower, MAIL, connect, dovecot_with_tls, io_kind, plaintext, pool_of_one, trusting,
+};
 
 const SEARCH: Borrower = |conn| drop(conn.search("ALL").unwrap_err());
 
