@@ -88,6 +88,9 @@ impl Link {
 
     /// True from the client's close on, even with its last bytes unread.
     pub(super) fn client_has_left(&self) -> bool {
+        // A close that arrives while a preempted thread is writing here waits in the kernel's
+        // backlog, where a poll does not look. Setting an option waits until that is worked off.
+        let _ = self.client.set_nodelay(true);
         let hang_up = PollFlags::from_bits_retain(nix::libc::POLLRDHUP);
         self.client_shows(hang_up, Duration::ZERO)
     }
