@@ -11,7 +11,7 @@ use postgres::{Client, Error, SimpleQueryMessage};
 #[non_exhaustive]
 pub enum Reset {
     /// Clears the transaction, role, settings, temporary tables, advisory locks, cursors, sequence
-    /// values, `LISTEN`s, notifications and statements made by `PREPARE`.
+    /// values, `LISTEN`s, notifications, query plans and statements made by `PREPARE`.
     #[default]
     Full,
     /// Rolls back an open transaction. Everything else reaches the next borrower.
@@ -27,14 +27,15 @@ pub enum Reset {
 const ROLLBACK: &str = "BEGIN;ROLLBACK";
 
 /// `DISCARD ALL` without its `DEALLOCATE ALL`, which would break the driver. Behind a pooler,
-/// `RESET ALL` also undoes the encoding that the driver asked for.
+/// `RESET ALL` also undoes the encoding that the driver asked for. A plan must go too: it holds
+/// the tables that its borrower's names meant, and skips the checks that its borrower passed.
 const CLEAR: &str = "RESET ALL;SET client_encoding='UTF8';SET SESSION AUTHORIZATION DEFAULT;\
-    RESET ROLE;CLOSE ALL;UNLISTEN *;DISCARD TEMP;DISCARD SEQUENCES";
+    RESET ROLE;CLOSE ALL;UNLISTEN *;DISCARD TEMP;DISCARD SEQUENCES;DISCARD PLANS";
 
 const UNLOCK: &str = "pg_catalog.pg_advisory_unlock_all()";
 
 /// A statement prepared in each session. It releases advisory locks and lists what `PREPARE` has
-/// made, with no planning. Its absence betrays a `DEALLOCATE ALL` or `DISCARD ALL`.
+/// made. Its absence betrays a `DEALLOCATE ALL` or `DISCARD ALL`.
 const SWEEP: &str = "ebbpool_reset";
 
 /// Commits what came before, and is silent inside a message of several statements.

@@ -2,9 +2,9 @@
 
 use std::io::{Read, Write};
 
-use ebbpool::postgres::{PostgresManager, Reset};
-use postgres::NoTls;
+use ebbpool::postgres::{Connection, PostgresManager, Reset};
 use postgres::fallible_iterator::FallibleIterator;
+use postgres::{Error, NoTls};
 use server_tests::{Postgres, Server, eventually};
 
 use crate::support::*;
@@ -254,4 +254,51 @@ fn a_clean_release_writes_nothing_to_the_servers_log() {
 
     server.connect().batch_execute("ROLLBACK").unwrap();
     assert_ne!(server.log(), before, "this log would show a warning");
+}
+
+/// The two ways in which the server keeps a plan for `sql`: in a statement, and in a function.
+fn planned_counts(conn: &mut Connection, sql: &str, function: &str) -> [Result<i64, Error>; 2] {
+    [sql, &format!("SELECT {function}()")].map(|sql| Ok(conn.cached().query_one(sql, &[])?.get(0)))
+}
+
+fn counting_function(name: &str, sql: &str) -> String {
+    format!(
+        "CREATE FUNCTION {name}() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN ({sql}); END'"
+    )
+}
+
+#[test]
+fn the_last_borrowers_plans_do_not_open_a_schema_to_another_role() {
+    let sql = "SELECT count(*) FROM vault.keys";
+    SERVER.sql(&format!(
+        "CREATE ROLE visitor; GRANT visitor TO app; CREATE SCHEMA vault AUTHORIZATION app;
+         CREATE TABLE vault.keys AS SELECT 1; GRANT SELECT ON vault.keys TO PUBLIC; {}",
+        counting_function("count_keys", sql)
+    ));
+    let pool = single(manager());
+    let counts = planned_counts(&mut pool.get().unwrap(), sql, "count_keys");
+    assert_eq!(counts.map(Result::unwrap), [1, 1]);
+
+    let mut conn = pool.get().unwrap();
+    conn.batch_execute("SET ROLE visitor").unwrap();
+    let counts = planned_counts(&mut conn, sql, "count_keys");
+    assert_eq!(counts.map(code), ["42501", "42501"]);
+}
+
+#[test]
+fn the_last_borrowers_plans_do_not_pass_over_a_temporary_table() {
+    let sql = "SELECT count(*) FROM orders";
+    SERVER.sql(&format!(
+        "CREATE TABLE orders AS SELECT 1; GRANT SELECT ON orders TO PUBLIC; {}",
+        counting_function("count_orders", sql)
+    ));
+    let pool = single(manager());
+    // A session's first temporary table changes its search path, which the server does notice.
+    let hide = "CREATE TEMP TABLE orders ()";
+    let seen = [hide, "", hide].map(|change| {
+        let mut conn = pool.get().unwrap();
+        conn.batch_execute(change).unwrap();
+        planned_counts(&mut conn, sql, "count_orders").map(Result::unwrap)
+    });
+    assert_eq!(seen, [[0, 0], [1, 1], [0, 0]]);
 }
