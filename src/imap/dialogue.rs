@@ -18,6 +18,16 @@ const LASTING: [&str; 7] = [
     "UNAUTHENTICATE",
 ];
 
+/// A command with one of these words turns `CONDSTORE` on until the session ends (RFC 7162).
+const CONDSTORE_WORDS: [&str; 6] = [
+    "CHANGEDSINCE",
+    "CONDSTORE",
+    "HIGHESTMODSEQ",
+    "MODSEQ",
+    "QRESYNC",
+    "UNCHANGEDSINCE",
+];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Turn {
     /// Every command has had its whole reply.
@@ -52,6 +62,7 @@ pub(super) struct Dialogue {
     /// The start of the newest line from the server.
     line: Vec<u8>,
     mid_line: bool,
+    has_condstore: bool,
     traces: Traces,
 }
 
@@ -66,6 +77,10 @@ impl Dialogue {
             let mut words = words(bytes);
             words.next().unwrap_or_default().clone_into(&mut self.tag);
             self.on_command(words.next().unwrap_or_default());
+            if !self.has_condstore && words.any(turns_condstore_on) {
+                self.has_condstore = true;
+                self.traces.lasting.get_or_insert("a use of CONDSTORE");
+            }
         }
         self.turn = Turn::Sending;
     }
@@ -150,6 +165,13 @@ impl Dialogue {
 fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(u8::is_ascii_whitespace)
         .filter(|word| !word.is_empty())
+}
+
+fn turns_condstore_on(word: &[u8]) -> bool {
+    let is_listed = |atom: &[u8]| {
+        (CONDSTORE_WORDS.iter()).any(|name| atom.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    word.split(|byte| b"()".contains(byte)).any(is_listed)
 }
 
 /// Whether a line starts with this tag and status, such as `*` and `OK`.

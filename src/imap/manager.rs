@@ -89,8 +89,8 @@ impl ImapManager {
 
     /// Runs `setup` on each new session after its login, within the connect timeout.
     ///
-    /// This is the place for `ID` and `ENABLE`. A session on which a borrower sends `ENABLE` is
-    /// not lent again, since nothing undoes it.
+    /// This is the place for `ID` and `ENABLE`. A session on which a borrower sends `ENABLE`, or
+    /// is the first to use `CONDSTORE`, is not lent again, since nothing undoes either.
     #[must_use]
     pub fn setup(
         mut self,

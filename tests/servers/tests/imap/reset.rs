@@ -201,6 +201,51 @@ fn a_borrowers_enable_retires_the_session_and_the_managers_does_not() {
     });
 }
 
+/// Each turns `CONDSTORE` on, with no `ENABLE`.
+const USES_OF_CONDSTORE: [&str; 6] = [
+    "EXAMINE INBOX (CONDSTORE)",
+    "STATUS INBOX (MESSAGES HIGHESTMODSEQ)",
+    "FETCH 1 (FLAGS modseq)",
+    "UID FETCH 1 FLAGS (CHANGEDSINCE 1)",
+    "SEARCH MODSEQ 1000000",
+    r"STORE 1 (UNCHANGEDSINCE 1) +FLAGS (\Seen)",
+];
+
+#[test]
+fn condstore_that_a_borrower_turned_on_does_not_reach_the_next() {
+    let server = Dovecot::new();
+    let replies_with_modseq = USES_OF_CONDSTORE.map(|command| {
+        let pool = pool_of_one(plaintext(server.port()));
+        let mut conn = pool.get().unwrap();
+        conn.append("INBOX", MAIL).finish().unwrap();
+        conn.select("INBOX").unwrap();
+        conn.run_command_and_check_ok(command).unwrap();
+        drop(conn);
+
+        let mut next = pool.get().unwrap();
+        next.select("INBOX").unwrap();
+        let stored = next.store("*", r"+FLAGS (\Flagged)").unwrap();
+        stored.get(0).unwrap().mod_seq().is_some()
+    });
+    assert_eq!(replies_with_modseq, [false; 6]);
+}
+
+#[test]
+fn condstore_that_the_set_up_turned_on_costs_no_session() {
+    let server = Dovecot::new();
+    for enable in ["ENABLE CONDSTORE", "ENABLE QRESYNC"] {
+        let manager = plaintext(server.port());
+        let manager = manager.setup(move |session| session.run_command_and_check_ok(enable));
+        let mut conn = connect(&manager);
+        conn.append("INBOX", MAIL).finish().unwrap();
+        for command in USES_OF_CONDSTORE {
+            conn.select("INBOX").unwrap();
+            conn.run_command_and_check_ok(command).unwrap();
+            manager.reset(&mut conn, PATIENCE).unwrap();
+        }
+    }
+}
+
 #[test]
 fn a_borrower_that_logs_out_harms_no_other() {
     let server = Dovecot::new();
