@@ -76,20 +76,24 @@ impl Dialogue {
         if self.turn == Turn::Settled {
             let mut words = words(bytes);
             words.next().unwrap_or_default().clone_into(&mut self.tag);
-            self.on_command(words.next().unwrap_or_default());
-            if !self.has_condstore && words.any(turns_condstore_on) {
-                self.has_condstore = true;
-                self.traces.lasting.get_or_insert("a use of CONDSTORE");
-            }
+            self.on_command(words);
         }
         self.turn = Turn::Sending;
     }
 
-    fn on_command(&mut self, verb: &[u8]) {
+    /// Takes the words after the tag.
+    fn on_command<'a>(&mut self, mut words: impl Iterator<Item = &'a [u8]>) {
+        let verb = words.next().unwrap_or_default();
         let is = |name: &str| verb.eq_ignore_ascii_case(name.as_bytes());
         self.idle = is("IDLE");
         self.traces.selected |= is("SELECT") || is("EXAMINE");
-        self.traces.lasting = (self.traces.lasting).or(LASTING.into_iter().find(|name| is(name)));
+        self.traces.lasting = (self.traces.lasting).or(listed(&LASTING, verb));
+
+        let mut atoms = words.flat_map(|word| word.split(|byte| b"()".contains(byte)));
+        if !self.has_condstore && atoms.any(|atom| listed(&CONDSTORE_WORDS, atom).is_some()) {
+            self.has_condstore = true;
+            self.traces.lasting.get_or_insert("a use of CONDSTORE");
+        }
     }
 
     /// The client flushes once for each command or continuation, at its end.
@@ -167,11 +171,8 @@ fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|word| !word.is_empty())
 }
 
-fn turns_condstore_on(word: &[u8]) -> bool {
-    let is_listed = |atom: &[u8]| {
-        (CONDSTORE_WORDS.iter()).any(|name| atom.eq_ignore_ascii_case(name.as_bytes()))
-    };
-    word.split(|byte| b"()".contains(byte)).any(is_listed)
+fn listed(names: &[&'static str], word: &[u8]) -> Option<&'static str> {
+    (names.iter().copied()).find(|name| word.eq_ignore_ascii_case(name.as_bytes()))
 }
 
 /// Whether a line starts with this tag and status, such as `*` and `OK`.
