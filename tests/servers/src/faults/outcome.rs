@@ -106,8 +106,9 @@ impl Outcome {
         const SLOW_LOGIN: Duration = Duration::from_millis(100);
         let quickest = logins.iter().map(Span::length).fold(SLOW_LOGIN, Ord::min);
         let slowest = peak(logins.iter().map(|login| login.overlap(stretch)));
-        let overdue = self.journal.since(from).overdue;
-        let overrun = overdue.first().zip(overdue.last()).map(|(first, last)| {
+        let overdue = &self.journal.overdue;
+        let first = overdue.iter().find(|login| login.from >= from);
+        let overrun = first.zip(overdue.last()).map(|(first, last)| {
             let until = last.until;
             Span { until, ..*first }.overlap(stretch)
         });
