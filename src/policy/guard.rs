@@ -24,6 +24,10 @@ const SWING: f64 = 0.35;
 /// The shortest and the longest rest, in windows. A probe costs a third of a window or less.
 const MIN_REST: f64 = 8.0;
 const MAX_REST: f64 = 200.0;
+/// No cut rests on a measurement with a larger relative error.
+const MAX_NOISE: f64 = 0.1;
+/// The longest that a ceiling stands while no connection returns.
+const MAX_STALL: Duration = Duration::from_millis(250);
 /// The ceiling lifts once nobody has queued for this long.
 const MEMORY: Duration = Duration::from_secs(30);
 
@@ -149,7 +153,7 @@ impl Guard {
         if now >= self.lifts_at() {
             self.ceiling = self.max;
             self.end_rest();
-        } else if self.is_limiting() && now >= self.last_progress + long_hold {
+        } else if self.is_limiting() && now >= self.last_progress + long_hold.min(MAX_STALL) {
             // Nothing comes back, so every borrower may be waiting for a second connection.
             self.last_progress = now;
             self.move_to(2.0 * self.ceiling as f64);
@@ -191,8 +195,14 @@ impl Guard {
         if slack > 1.0 && !window.is_ripe() {
             return None;
         }
-        let growing = load.opening > load.lent / 8;
-        if slack > 1.0 && (growing || now < self.rest_until) {
+        // A wait for connects is no queue at a full pool.
+        if load.opening > 0 {
+            return Some(self.max as f64);
+        }
+        if window.noise() > MAX_NOISE {
+            return None;
+        }
+        if slack > 1.0 && now < self.rest_until {
             self.baseline.learn(window, self.max);
             return Some(self.max as f64);
         }
@@ -200,7 +210,7 @@ impl Guard {
         self.next_rest = (self.next_rest * 3.0).min(MAX_REST);
         // The cut shows whether long holds came from congestion or, say, from a slower network.
         self.baseline = Baseline::UNKNOWN;
-        Some((window.busy() * slack.min(2.0 / 3.0)).floor())
+        Some((window.busy() * 2.0 / 3.0).floor())
     }
 
     /// The ceiling after a window with a queue under a ceiling, unless it is too early to say.
@@ -236,7 +246,7 @@ impl Guard {
         } else {
             (ceiling * shift.clamp(-0.45, -0.25).exp()).min(ceiling - 1.0)
         };
-        Some(next.min(ceiling * slack))
+        Some(next)
     }
 
     fn end_rest(&mut self) {

@@ -13,6 +13,8 @@ pub(super) struct Window {
     returns: f64,
     /// The sum of the holds that those returns ended.
     held: f64,
+    /// The sum of their squares.
+    held_squared: f64,
     /// The number of lent connections, summed over time.
     lent: f64,
 }
@@ -59,7 +61,9 @@ impl Window {
 
     /// The relative standard error of the throughput and of the hold.
     pub(super) fn noise(&self) -> f64 {
-        self.returns.sqrt().recip()
+        let relative_variance = self.returns * self.held_squared / self.held.powi(2) - 1.0;
+        // Equal holds are no proof against noise: returns come in rounds.
+        (relative_variance.max(1.0) / self.returns).sqrt()
     }
 }
 
@@ -101,6 +105,7 @@ impl Recorder {
         } else {
             self.window.returns += 1.0;
             self.window.held += held.as_secs_f64();
+            self.window.held_squared += held.as_secs_f64().powi(2);
         }
     }
 }

@@ -146,8 +146,10 @@ fn probes_that_keep_failing_get_rarer() {
 fn sudden_congestion_ends_a_long_rest() {
     let mut pool = Saturated::new(sizing(2, MAX));
     pool.run(15, unlimited);
+    pool.sizer.decisions().for_each(drop);
     pool.run(1, knee_at_8);
-    assert!(pool.sizer.ceiling() < MAX);
+    let is_cut = |decision| matches!(decision, Decision::Ceiling { size: ..MAX, .. });
+    assert!(pool.sizer.decisions().any(is_cut));
 }
 
 #[test]
@@ -232,8 +234,8 @@ fn the_first_cut_waits_for_a_tenth_of_a_second_and_300_returns_or_two_seconds_an
 }
 
 #[test]
-fn a_pool_that_is_still_growing_by_over_an_eighth_is_not_probed() {
-    let probed = [6, 7].map(|opening| {
+fn a_pool_that_is_still_connecting_is_not_probed() {
+    let probed = [0, 1].map(|opening| {
         let mut pool = Saturated::new(sizing(2, MAX));
         let load = Load {
             lent: 50,

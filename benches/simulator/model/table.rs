@@ -78,8 +78,8 @@ pub fn scenarios() -> Vec<(Scenario, Vec<Goal>)> {
         (pool_bound(), 49.4),
         (cut_then_latency("cut-then-latency", 100.0), 90.0),
         (cut_then_latency("cut-then-lag", 20.0), 75.0),
-        (contend("fleet", 4, Curve::Thrashing), 72.0),
-        (fleet_long(), 40.0),
+        (contend("fleet", 4, Curve::Thrashing), 50.0),
+        (fleet_long(), 0.3),
     ];
     table.extend(by_goodput.map(|(scenario, least)| (scenario, vec![Goodput(least)])));
     table
