@@ -5,9 +5,10 @@ use std::time::Duration;
 
 /// Opens, checks and closes the connections of a [`Pool`](crate::Pool).
 ///
-/// Every method but [`on_release`](Self::on_release) runs on a worker thread, under no lock, and
-/// may block. A call should end within its `timeout`, which can be as large as [`Duration::MAX`].
-/// The pool abandons one that does not, and survives one that panics.
+/// [`looks_alive`](Self::looks_alive) and [`on_release`](Self::on_release) run on the borrower's
+/// thread. Every other method runs on a worker thread and may block. A call should end within its
+/// `timeout`, which can be as large as [`Duration::MAX`]. The pool abandons one that does not, and
+/// survives one that panics. No method runs under the pool's lock.
 ///
 /// ```
 /// use std::io::{self, Read, Write};
@@ -48,7 +49,8 @@ pub trait Manager: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// After an error the pool closes this connection and checks all others.
+    /// After an error the pool closes this connection and, unless the error
+    /// [`is_isolated`](Self::is_isolated), checks all others.
     fn check(&self, conn: &mut Self::Connection, timeout: Duration) -> Result<(), Self::Error>;
 
     /// Clears what a borrower left behind, and proves the connection alive. The default is
@@ -56,7 +58,8 @@ pub trait Manager: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// After an error the pool closes this connection and checks all others.
+    /// After an error the pool closes this connection and, unless the error
+    /// [`is_isolated`](Self::is_isolated), checks all others.
     fn reset(&self, conn: &mut Self::Connection, timeout: Duration) -> Result<(), Self::Error> {
         self.check(conn, timeout)
     }
@@ -74,6 +77,26 @@ pub trait Manager: Send + Sync + 'static {
         Failure::Transient
     }
 
+    /// Whether an error from [`check`](Self::check) or [`reset`](Self::reset) concerns that
+    /// connection alone, so that the others need no check. The default is `false`.
+    fn is_isolated(&self, error: &Self::Error) -> bool {
+        let _ = error;
+        false
+    }
+
+    /// Takes a quick look at a connection that is about to be lent, such as whether the server has
+    /// closed its socket. The default is `true`.
+    ///
+    /// After `false` the pool closes the connection and checks all others, and the caller waits for
+    /// another until its original deadline. A connection that comes straight from a connect, a
+    /// check or a reset is lent without this look.
+    ///
+    /// This runs on the borrowing thread, and must not block.
+    fn looks_alive(&self, conn: &mut Self::Connection) -> bool {
+        let _ = conn;
+        true
+    }
+
     /// Says where a returned connection goes. The default is [`Release::Reset`].
     ///
     /// This runs on the releasing thread, and must not block.
@@ -85,17 +108,24 @@ pub trait Manager: Send + Sync + 'static {
 
 /// Where a returned connection goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Release {
     /// To a worker, for [`Manager::reset`].
     Reset,
     /// Straight to the idle queue. This does not count as verifying it.
     Reuse,
+    /// As [`Reuse`](Self::Reuse), but if it then stays idle, a worker calls [`Manager::reset`]
+    /// within about a second. The next borrower may get it first.
+    ResetIfIdle,
+    /// It is healthy, but must not be lent again: the pool closes it and leaves the others alone.
+    Retire,
     /// It is dead: the pool closes it and checks all others.
     Broken,
 }
 
 /// What a failed connect says about the next one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Failure {
     /// It may work in a moment, as after a refused or dropped connection.
     Transient,

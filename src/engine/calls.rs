@@ -31,7 +31,8 @@ enum Outcome<M: Manager> {
     /// With the epoch in which the connect returned.
     Connected(M::Connection, u64),
     ConnectFailed(Fault<M::Error>, Failure),
-    Pinged(Box<Entry<M>>, Result<(), Fault<M::Error>>),
+    /// An error comes with whether it concerns this connection alone.
+    Pinged(Box<Entry<M>>, Result<(), (Fault<M::Error>, bool)>),
     Closed,
 }
 
@@ -147,6 +148,11 @@ impl<M: Manager> Engine<M> {
                     Call::Reset => manager.reset(&mut entry.conn, timeout),
                     _ => manager.check(&mut entry.conn, timeout),
                 });
+                let result = result.map_err(|fault| {
+                    let ask = |error| catch_unwind(AssertUnwindSafe(|| manager.is_isolated(error)));
+                    let isolated = fault.driver_error().and_then(|error| ask(error).ok());
+                    (fault, isolated == Some(true))
+                });
                 Outcome::Pinged(entry, result)
             }
             Task::Close(conn) => {
@@ -241,14 +247,17 @@ impl<M: Manager> Turn<'_, M> {
     fn on_pinged(
         &mut self,
         mut entry: Box<Entry<M>>,
-        result: Result<(), Fault<M::Error>>,
+        result: Result<(), (Fault<M::Error>, bool)>,
         running: Running,
     ) {
         let took = self.now - running.started;
         self.state.meter.check.record(took, 1);
-        if let Err(fault) = result {
+        if let Err((fault, isolated)) = result {
             let id = entry.seat.id;
             self.emit(move |observer, pool| observer.on_check_error(pool, id, fault.as_error()));
+            if isolated {
+                return self.retire(entry, CloseReason::Retired);
+            }
             self.retire(entry, CloseReason::CheckFailed);
             return self.on_ping_failed(running);
         }

@@ -60,22 +60,42 @@ impl<M: Manager> Engine<M> {
             return self.get_locked(Some(entry), caller, &request());
         }
         entry.begin_loan(caller, rough, None);
-        Ok(entry)
+        if entry.looks_alive() {
+            return Ok(entry);
+        }
+        entry.give_back(Return::Released(Release::Broken));
+        self.get_locked(None, caller, &request())
     }
 
     #[cold]
     fn get_locked(
         self: &Arc<Self>,
-        unproven: Option<Box<Entry<M>>>,
+        mut unproven: Option<Box<Entry<M>>>,
         caller: Caller,
         request: &Request<'_>,
     ) -> Answer<M> {
-        let (admission, deadline) = self.turn(|turn| {
+        let deadline = sync::now() + request.timeout;
+        loop {
+            let mut entry = self.get_once(unproven.take(), caller, request, deadline)?;
+            if entry.looks_alive() {
+                return Ok(entry);
+            }
+            entry.give_back(Return::Released(Release::Broken));
+        }
+    }
+
+    fn get_once(
+        self: &Arc<Self>,
+        unproven: Option<Box<Entry<M>>>,
+        caller: Caller,
+        request: &Request<'_>,
+        deadline: Time,
+    ) -> Answer<M> {
+        let admission = self.turn(|turn| {
             if let Some(entry) = unproven {
                 turn.shelve(entry);
             }
-            let admission = turn.admit(caller, request.max_waiters);
-            (admission, turn.now + request.timeout)
+            turn.admit(caller, request.max_waiters)
         });
         let (ticket, mailbox) = match admission {
             Admission::Answered(answer) => return answer,
@@ -119,6 +139,14 @@ impl<M: Manager> Engine<M> {
 }
 
 impl<M: Manager> Entry<M> {
+    #[inline]
+    fn looks_alive(&mut self) -> bool {
+        let manager = &self.seat.engine.manager;
+        std::mem::take(&mut self.just_verified)
+            || catch_unwind(AssertUnwindSafe(|| manager.looks_alive(&mut self.conn)))
+                .unwrap_or(false)
+    }
+
     /// Asks the manager where this connection goes.
     #[inline]
     pub(crate) fn judge(&mut self) -> Return {
@@ -136,7 +164,8 @@ impl<M: Manager> Entry<M> {
         // Once the entry is in the queue it is another thread's, and so is its way to the pool.
         let seat = Arc::clone(&self.seat);
         let engine = &seat.engine;
-        let routine = how == Return::Released(Release::Reuse)
+        self.owes_reset = how == Return::Released(Release::ResetIfIdle);
+        let routine = (how == Return::Released(Release::Reuse) || self.owes_reset)
             && engine.idle.admits_return()
             && self.uses_left > 0
             && self.proof.epoch == engine.epoch.load(Ordering::Acquire)

@@ -26,6 +26,9 @@ pub(crate) struct Entry<M: Manager> {
     pub(super) proof: Proof,
     pub(super) expires: Time,
     pub(super) uses_left: u64,
+    pub(super) owes_reset: bool,
+    /// Whether it went from a worker's call straight to its borrower.
+    pub(super) just_verified: bool,
     pub(super) holds: HoldSampler,
     /// When this loan began by the exact clock, if that was read.
     pub(super) lent_at: Option<Time>,

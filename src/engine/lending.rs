@@ -171,7 +171,8 @@ impl<M: Manager> Turn<'_, M> {
                 Some(reason) => self.retire(entry, reason),
                 None => self.start_ping(entry, Phase::Resetting),
             },
-            Return::Released(Release::Reuse) => self.reuse(entry),
+            Return::Released(Release::Retire) => self.retire(entry, CloseReason::Retired),
+            Return::Released(Release::Reuse | Release::ResetIfIdle) => self.reuse(entry),
         }
     }
 

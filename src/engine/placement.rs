@@ -23,10 +23,11 @@ impl<M: Manager> Turn<'_, M> {
         if self.headroom() == 0 {
             return self.shelve(entry);
         }
-        let Some(entry) = self.vet(entry) else {
+        let Some(mut entry) = self.vet(entry) else {
             return;
         };
         if !self.state.waiters.is_empty() {
+            entry.just_verified = true;
             self.hand_over(entry);
         } else if entry.phase == Phase::Resetting {
             self.enqueue(entry, IdleQueue::send);
@@ -49,6 +50,9 @@ impl<M: Manager> Turn<'_, M> {
         let Some(mut entry) = self.vet(entry) else {
             return;
         };
+        if std::mem::take(&mut entry.owes_reset) {
+            return self.start_ping(entry, Phase::Resetting);
+        }
         self.shift(&mut entry, Phase::Reserved);
         self.wake_by(entry.upkeep_at());
         let reserve = &mut self.state.reserve;

@@ -155,6 +155,8 @@ impl<M: Manager> Turn<'_, M> {
             uses_left: max_uses.map_or(u64::MAX, |uses| self.cut(uses)),
             holds: HoldSampler::new(self.state.rng.fork()),
             lent_at: None,
+            owes_reset: false,
+            just_verified: false,
         });
         self.prove(&mut entry, epoch);
         self.emit(move |observer, pool| observer.on_open(pool, id, took));

@@ -43,6 +43,38 @@ pub enum Verdict {
     Churning,
 }
 
+impl Verdict {
+    /// Every verdict.
+    pub const ALL: &[Self] = &[
+        Self::Healthy,
+        Self::Undersized,
+        Self::ServerSlow,
+        Self::HeldTooLong,
+        Self::SlowPings,
+        Self::SlowConnects,
+        Self::ServerUnreachable,
+        Self::ServerFull,
+        Self::Churning,
+    ];
+}
+
+/// The name in snake case, as in metrics.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Healthy => "healthy",
+            Self::Undersized => "undersized",
+            Self::ServerSlow => "server_slow",
+            Self::HeldTooLong => "held_too_long",
+            Self::SlowPings => "slow_pings",
+            Self::SlowConnects => "slow_connects",
+            Self::ServerUnreachable => "server_unreachable",
+            Self::ServerFull => "server_full",
+            Self::Churning => "churning",
+        })
+    }
+}
+
 /// What happened in a stretch of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Recent {

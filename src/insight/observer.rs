@@ -80,8 +80,12 @@ pub enum CloseReason {
     MaxLifetime,
     /// It reached `max_uses`.
     MaxUses,
-    /// The manager answered [`Release::Broken`](crate::Release::Broken).
+    /// The manager answered [`Release::Broken`](crate::Release::Broken), or found that it no
+    /// longer [`looks_alive`](crate::Manager::looks_alive).
     Broken,
+    /// The manager answered [`Release::Retire`](crate::Release::Retire), or a check or a reset
+    /// failed with an error that [`is_isolated`](crate::Manager::is_isolated).
+    Retired,
     /// A check or a reset failed or panicked.
     CheckFailed,
     /// A check or a reset overran its timeout, and came back later.
@@ -105,6 +109,7 @@ impl CloseReason {
         Self::MaxLifetime,
         Self::MaxUses,
         Self::Broken,
+        Self::Retired,
         Self::CheckFailed,
         Self::Abandoned,
         Self::Panicked,
@@ -123,6 +128,7 @@ impl fmt::Display for CloseReason {
             Self::MaxLifetime => "max_lifetime",
             Self::MaxUses => "max_uses",
             Self::Broken => "broken",
+            Self::Retired => "retired",
             Self::CheckFailed => "check_failed",
             Self::Abandoned => "abandoned",
             Self::Panicked => "panicked",

@@ -16,7 +16,7 @@ pub fn backoff(rng: &mut Rng) {
         let (shortest, longest) = match kind {
             Transient => (10, 400),
             Permanent => (2_000, 30_000),
-            ServerFull => (150, 5_000),
+            _ => (150, 5_000),
         };
         let mut last_pause = Duration::ZERO;
         for failures in 1..rng.u32(2..20) {
