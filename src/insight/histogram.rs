@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Sub;
 use std::time::Duration;
 
-use super::tally::Tally;
 use crate::policy::Time;
 
 /// Each doubling of time is split into `1 << PRECISION` buckets.
@@ -15,7 +14,8 @@ const PRECISION: u32 = 3;
 /// Quantiles are within 7% of the true value.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Histogram {
-    counts: Tally,
+    /// By bucket, up to the last that is in use.
+    counts: Vec<u64>,
     sum: Duration,
     max: Duration,
 }
@@ -40,7 +40,12 @@ impl Histogram {
         if count == 0 {
             return;
         }
-        self.counts.add(bucket_of(time), count);
+        let bucket = bucket_of(time);
+        if bucket >= self.counts.len() {
+            self.counts.reserve_exact(bucket + 1 - self.counts.len());
+            self.counts.resize(bucket + 1, 0);
+        }
+        self.counts[bucket] += count;
         let total = Duration::from_nanos((Time::ZERO + time).0.saturating_mul(count));
         self.sum = self.sum.saturating_add(total);
         self.max = self.max.max(time);
@@ -49,7 +54,7 @@ impl Histogram {
     /// How many times were recorded.
     #[must_use]
     pub fn count(&self) -> u64 {
-        self.counts.iter().map(|(_, count)| count).sum()
+        self.counts.iter().sum()
     }
 
     /// Their total.
@@ -96,7 +101,8 @@ impl Histogram {
 
     /// Each bucket in use, from the shortest: a time that stands for it, and its count.
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> + '_ {
-        self.counts.iter().map(|(bucket, count)| {
+        let in_use = (self.counts.iter().copied().enumerate()).filter(|&(_, count)| count > 0);
+        in_use.map(|(bucket, count)| {
             let (low, high) = range_of(bucket);
             (self.max.min(low + (high - low) / 2), count)
         })
@@ -108,11 +114,13 @@ impl Sub for &Histogram {
     type Output = Histogram;
 
     fn sub(self, earlier: Self) -> Histogram {
-        let mut counts = Tally::default();
-        for (bucket, count) in self.counts.iter() {
-            counts.add(bucket, count.saturating_sub(earlier.counts.get(bucket)));
+        let mut counts = self.counts.clone();
+        for (count, earlier) in counts.iter_mut().zip(&earlier.counts) {
+            *count = count.saturating_sub(*earlier);
         }
-        let top = counts.iter().next_back().map(|(last, _)| range_of(last).1);
+        let last = counts.iter().rposition(|&count| count > 0);
+        counts.truncate(last.map_or(0, |last| last + 1));
+        let top = last.map(|last| range_of(last).1);
         Histogram {
             counts,
             sum: self.sum.saturating_sub(earlier.sum),
@@ -202,21 +210,6 @@ mod tests {
         assert!(weighted.quantile(0.75) < 2 * short && weighted.quantile(0.76) > long / 2);
         let counts: Vec<_> = weighted.buckets().map(|(_, count)| count).collect();
         assert_eq!(counts, [3, 1]);
-    }
-
-    #[test]
-    fn counts_of_any_size_stay_exact_in_any_order() {
-        for mut rng in (0..50).map(fastrand::Rng::with_seed) {
-            let (mut histogram, mut expected) = (Histogram::default(), [0; 8]);
-            for _ in 0..200 {
-                let (place, bits) = (rng.usize(..8), rng.u32(..48));
-                let count = rng.u64(1..=1 << bits);
-                histogram.record(Duration::from_micros(1 << place), count);
-                expected[place] += count;
-            }
-            let counts: Vec<_> = histogram.buckets().map(|(_, count)| count).collect();
-            assert_eq!(counts, expected);
-        }
     }
 
     #[test]

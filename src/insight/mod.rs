@@ -7,7 +7,6 @@ mod meter;
 mod observer;
 mod sampler;
 mod stats;
-mod tally;
 
 pub(crate) use diagnosis::Scene;
 pub use diagnosis::{Diagnosis, Verdict};

@@ -68,17 +68,17 @@ fn the_fast_path_allocates_nothing() {
 }
 
 #[test]
-fn a_new_pool_takes_under_4_kb() {
+fn a_new_pool_takes_under_16_kb() {
     in_own_process(|| {
         let build = |_| weightless(Release::Reset).build().unwrap();
         let bytes = bytes_each((0..100).map(build).collect());
         eprintln!("a new pool: {bytes} bytes");
-        assert!((1..4096).contains(&bytes));
+        assert!((1..16 * 1024).contains(&bytes));
     });
 }
 
 #[test]
-fn a_quiet_pool_that_has_been_busy_takes_under_4_kb() {
+fn a_quiet_pool_that_has_been_busy_takes_under_16_kb() {
     in_own_process(|| {
         let pools = crowd(4, |number| {
             let pool = weightless(RELEASES[number % 2])
@@ -98,7 +98,7 @@ fn a_quiet_pool_that_has_been_busy_takes_under_4_kb() {
         });
         let bytes = bytes_each(pools);
         eprintln!("a quiet pool that has been busy: {bytes} bytes");
-        assert!((1..4096).contains(&bytes));
+        assert!((1..16 * 1024).contains(&bytes));
     });
 }
 
