@@ -54,7 +54,7 @@ fn main() -> ExitCode {
     let Err(error) = serve(&Options::parse()) else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error}");
+    eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }
 
@@ -108,7 +108,7 @@ fn work(pool: &Pool, start_by: Instant, millis: u32) -> Response {
         Ok(conn) => conn,
         Err(error) => {
             // The reason is for the operator, not for the client.
-            eprintln!("503: {error}");
+            eprintln!("503: {error:#}");
             let retry = Header::from_bytes("Retry-After", "1").expect("a valid header");
             return text(503, "busy; try again").with_header(retry);
         }

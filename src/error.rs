@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::insight::{Chain, Diagnosis, Holder, Status};
+use crate::insight::{Chain, Diagnosis, Holder, OneLine, Status};
 
 /// Why a pool lent no connection. `E` is the manager's error.
 ///
 /// Where a connect failed, [`source`](StdError::source) is the manager's error, for every caller
-/// that it concerns.
+/// that it concerns. `{}` leaves the source out, for reporters that print it themselves. `{:#}` and
+/// `{:?}` give the whole chain on one line.
 ///
 /// ```
 /// # use ebbpool::{Cause, Error, FnManager, Pool};
@@ -27,7 +28,6 @@ use crate::insight::{Chain, Diagnosis, Holder, Status};
 /// println!("borrowed at {}", report.holders()[0].location);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 #[non_exhaustive]
 pub enum Error<E> {
     /// No connection came by the deadline.
@@ -61,14 +61,22 @@ impl<E> Error<E> {
 impl<E: StdError + 'static> fmt::Display for Error<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            _ if f.alternate() => Chain(self).fmt(f),
             Self::Timeout(report) => write!(f, "timed out after {:.1?} {report}", report.waited()),
             Self::QueueFull(report) => write!(f, "no room to wait {report}"),
             Self::Shed(report) => write!(f, "shed after {:.1?} {report}", report.waited()),
-            Self::Connect(error) => write!(f, "could not connect: {}", Chain(&**error)),
-            Self::Internal(error) => Chain(error).fmt(f),
+            Self::Connect(_) => f.write_str("could not connect"),
+            Self::Internal(error) => OneLine(&error.to_string()).fmt(f),
             Self::Closed => f.write_str("the pool is closed"),
             Self::Cancelled => f.write_str("the wait for a connection was cancelled"),
         }
+    }
+}
+
+/// The message, since this is what `unwrap` and `main` print.
+impl<E: StdError + 'static> fmt::Debug for Error<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:#}")
     }
 }
 
@@ -96,6 +104,7 @@ pub enum InternalError {
 impl fmt::Display for InternalError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            _ if f.alternate() => Chain(self).fmt(f),
             Self::Panic(message) => write!(f, "the manager panicked: {message}"),
             Self::Spawn(_) => f.write_str("could not start a thread"),
         }
@@ -248,13 +257,14 @@ impl<E: StdError + 'static> fmt::Display for Report<E> {
             Cause::Checking => f.write_str("connections being checked or closed"),
             Cause::Stuck => f.write_str("slots stuck in calls that overran their timeout"),
         }?;
-        if let Some(fault) = &self.0.fault {
-            write!(f, ": {}", Chain(fault.as_error()))?;
-        }
         write!(f, " ({status})")?;
         for (rank, holder) in self.holders().iter().enumerate() {
             write!(f, "{}{holder}", if rank == 0 { "; held " } else { ", " })?;
         }
-        write!(f, "; {}", self.diagnosis())
+        write!(f, "; {}", self.diagnosis())?;
+        match &self.0.fault {
+            Some(fault) if f.alternate() => write!(f, ": {}", Chain(fault.as_error())),
+            _ => Ok(()),
+        }
     }
 }

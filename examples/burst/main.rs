@@ -92,7 +92,7 @@ fn send_requests(pool: &TcpPool, rate: u32) {
         let pool = pool.clone();
         thread::spawn(move || {
             if let Err(error) = query(&pool) {
-                eprintln!("{error}");
+                eprintln!("{error:#}");
             }
         });
     }

@@ -98,7 +98,7 @@ fn main() -> ExitCode {
     let Err(error) = run(Options::parse()) else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error}");
+    eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }
 

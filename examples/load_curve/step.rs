@@ -161,7 +161,7 @@ fn request(pool: &Pool, options: &Options, due: Instant) -> std::result::Result<
     let deadline = due + options.timeout_ms;
     let mut conn = match (Instant::now() < deadline).then(|| pool.get_deadline(deadline)) {
         None | Some(Err(ebbpool::Error::Timeout(_))) => return Err("no connection in time".into()),
-        Some(conn) => conn.map_err(|error| error.to_string())?,
+        Some(conn) => conn.map_err(|error| format!("{error:#}"))?,
     };
     let lent = Instant::now();
     conn.batch_execute(&options.query).map_err(reason)?;

@@ -131,7 +131,16 @@ impl fmt::Display for Chain<'_> {
                 write!(text, ": {message}")?;
             }
         }
-        text.chars().try_for_each(|c| {
+        OneLine(&text).fmt(f)
+    }
+}
+
+/// Displays text with its line breaks and control characters escaped.
+pub(crate) struct OneLine<'a>(pub(crate) &'a str);
+
+impl fmt::Display for OneLine<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
             match c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
                 true => c.escape_debug().fmt(f),
                 false => f.write_char(c),

@@ -122,7 +122,7 @@ impl Meter {
 
     pub(crate) fn on_close(&mut self, reason: CloseReason, loans: u64) {
         use CloseReason::{Drained, Invalidated, PoolClosed};
-        self.counts.closes[reason as usize] += 1;
+        self.counts.closes.0[reason as usize] += 1;
         self.counts.checkouts += loans;
         self.window.losses += u64::from(!matches!(reason, Drained | Invalidated | PoolClosed));
     }

@@ -11,7 +11,7 @@ mod stats;
 pub(crate) use diagnosis::Scene;
 pub use diagnosis::{Diagnosis, Verdict};
 pub use histogram::Histogram;
-pub(crate) use logger::Chain;
+pub(crate) use logger::{Chain, OneLine};
 pub(crate) use meter::Meter;
 pub(crate) use observer::{Audience, Outbox};
 pub use observer::{Call, CloseReason, Holder, Observer};

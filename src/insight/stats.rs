@@ -86,14 +86,26 @@ pub struct Counts {
     pub connect_failures: u64,
     /// Calls that overran their timeout.
     pub abandoned: u64,
-    pub(crate) closes: [u64; CloseReason::ALL.len()],
+    pub(crate) closes: Closes,
+}
+
+/// A count for each [`CloseReason`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Closes(pub(crate) [u64; CloseReason::ALL.len()]);
+
+impl fmt::Debug for Closes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = CloseReason::ALL.iter().zip(self.0);
+        let seen = counts.filter(|&(_, count)| count > 0);
+        f.debug_map().entries(seen).finish()
+    }
 }
 
 impl Counts {
     /// Connections that left the pool for this reason.
     #[must_use]
     pub fn closes(&self, reason: CloseReason) -> u64 {
-        self.closes[reason as usize]
+        self.closes.0[reason as usize]
     }
 }
 
@@ -111,7 +123,9 @@ impl Sub for Counts {
             connects: since(|c| c.connects),
             connect_failures: since(|c| c.connect_failures),
             abandoned: since(|c| c.abandoned),
-            closes: std::array::from_fn(|i| self.closes[i].saturating_sub(earlier.closes[i])),
+            closes: Closes(std::array::from_fn(|i| {
+                self.closes.0[i].saturating_sub(earlier.closes.0[i])
+            })),
         }
     }
 }

@@ -12,14 +12,13 @@ use crate::prelude::*;
 struct Login(#[source] io::Error);
 
 #[test]
-fn a_connect_error_tells_the_whole_chain_on_one_line_and_keeps_it_as_the_source() {
+fn a_connect_error_leaves_its_cause_to_source_unless_asked_for_the_whole_chain() {
     let connect = |_| Err::<(), _>(Login(io::Error::other("no\r\nsuch user")));
     let pool = Pool::builder(FnManager::new(connect, |_, _| Ok(())));
     let error = pool.build().unwrap().get().unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        r"could not connect: login failed: no\r\nsuch user"
-    );
+    assert_eq!(error.to_string(), "could not connect");
+    let chain = r"could not connect: login failed: no\r\nsuch user";
+    assert_eq!([format!("{error:#}"), format!("{error:?}")], [chain; 2]);
     assert!(error.source().unwrap().is::<Login>() && error.report().is_none());
 }
 
@@ -37,6 +36,7 @@ fn a_timeout_and_a_refusal_name_the_pool_and_give_the_cause_the_counts_and_the_v
         let state = r#"in "a \"b\"\nc": all lent (1 of 1 lent, 1 waiting)"#;
         assert_says(&error, &[opening, state, &verdict]);
         assert!(error.source().is_none());
+        assert_eq!(format!("{error:?}"), error.to_string());
     }
     drop(held);
     drop(waiter.result().unwrap());

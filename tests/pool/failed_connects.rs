@@ -252,7 +252,11 @@ fn timeouts_carry_the_cause_during_an_outage_and_no_stale_one_after_it() {
     for report in crowd(10, |_| rig.time_out()) {
         assert_eq!(report.cause(), Cause::ConnectsFailing);
         let error = Error::Timeout(report);
-        assert_says(&error, &["connects failing: the server said no"]);
+        assert_says(
+            format!("{error:#}"),
+            &["connects failing", ": the server said no"],
+        );
+        assert!(!error.to_string().contains("said no"), "{error}");
         assert_eq!(source_of(&error), Some(Failure::Transient));
     }
     rig.fake.heal();

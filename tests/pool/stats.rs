@@ -174,3 +174,10 @@ fn sampled_holds_keep_their_count_and_the_one_that_was_long() {
     );
     assert_eq!(stats.wait.p99(), Duration::ZERO);
 }
+
+#[test]
+fn debug_output_labels_the_closes() {
+    let rig = Rig::new(1);
+    Pooled::discard(rig.get().unwrap());
+    assert_says(format!("{:?}", rig.stats()), &["closes: {Discarded: 1}"]);
+}

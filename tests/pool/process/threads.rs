@@ -132,7 +132,7 @@ fn a_first_thread_that_will_not_start_is_a_transient_error() {
     in_own_process(|| {
         let rig = Rig::new(2);
         let error = without_new_threads(|| promptly(|| rig.get())).unwrap_err();
-        assert_says(&error, &["could not start a thread: "]);
+        assert_says(format!("{error:#}"), &["could not start a thread: "]);
         assert!(
             error
                 .source()

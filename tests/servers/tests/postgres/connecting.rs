@@ -67,7 +67,7 @@ fn a_caller_sees_the_reason_and_can_reach_the_drivers_error() {
     let ours = error.source().unwrap().downcast_ref::<Error>().unwrap();
     assert_eq!(ours.code().unwrap().code(), "3D000");
     assert!(ours.source().unwrap().is::<postgres::Error>());
-    assert_eq!(error.to_string().matches("nowhere").count(), 1, "{error}");
+    assert_eq!(format!("{error:#}").matches("nowhere").count(), 1);
 }
 
 #[test]
