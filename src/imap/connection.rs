@@ -1,12 +1,15 @@
 //! A session in the pool, and how it is pinged, reset and closed.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{fmt, io};
+
+use parking_lot::MutexGuard;
 
 use super::Error;
-use super::dialogue::Traces;
-use super::socket::{Deadline, SharedLink};
+use super::error::StillSelected;
+use super::socket::{Deadline, Link, Mode};
+use super::stream::Stream;
 use crate::Release;
 
 /// The type of session that [`imap::ClientBuilder`] leads to, so code written for it works as is.
@@ -15,105 +18,142 @@ pub type Session = imap::Session<imap::Connection>;
 /// A failed `EXAMINE` deselects, and expunges nothing (RFC 3501, 6.3.1 and 6.4.2).
 const EXAMINE_NOTHING: &str = "EXAMINE ebbpool-no-such-mailbox";
 
-/// A session with nothing to clear is pinged at most this often. That spares a busy server half of
-/// its commands, and keeps the pool's proof of life so fresh that no caller waits for a ping.
-const PING_INTERVAL: Duration = Duration::from_millis(100);
-
 /// A logged-in session. It derefs to [`Session`].
 ///
 /// Once a read or write fails or times out, or a reply is left half read, every later command
 /// fails, and the pool discards the session on its return.
 pub struct Connection {
     session: Session,
-    link: SharedLink,
-    has_unselect: bool,
-    pinged: Instant,
+    stream: Stream,
 }
 
 impl Connection {
     /// Takes over a session that has just been set up.
-    pub(super) fn new(mut session: Session, link: SharedLink) -> imap::Result<Self> {
-        // Servers list UNSELECT only after the login.
-        let offered = session.capabilities()?;
-        let has_unselect = offered.has_str("UNSELECT") || offered.has_str("IMAP4rev2");
-        let mut conn = Self {
-            session,
-            link,
-            has_unselect,
-            pinged: Instant::now(),
-        };
-        if conn.forget().selected {
-            conn.deselect()?;
-        }
-        conn.forget();
-        conn.link.lock().deadline = None;
+    pub(super) fn new(session: Session, stream: Stream, deadline: Deadline) -> imap::Result<Self> {
+        let mut conn = Self { session, stream };
+        conn.as_pool(deadline, |conn| {
+            // Servers list UNSELECT only after the login.
+            unless_refused(conn.send("CAPABILITY"))?;
+            conn.deselect()
+        })?;
         Ok(conn)
     }
 
+    fn link(&self) -> MutexGuard<'_, Link> {
+        self.stream.link.lock()
+    }
+
     fn is_sound(&self) -> bool {
-        self.link.lock().is_sound()
+        self.link().is_sound()
+    }
+
+    /// Whether the server has neither said `BYE` nor closed the socket. It does not block.
+    pub(super) fn looks_alive(&mut self) -> bool {
+        self.stream.drain().is_ok() && self.is_sound()
     }
 
     /// Ends a loan, with no I/O.
     pub(super) fn release(&mut self) -> Release {
-        if !self.is_sound() {
+        self.clear_client();
+        let link = self.link();
+        let dialogue = &link.dialogue;
+        let hung_up = dialogue.is_dismissed() && dialogue.lasting() != Some("LOGOUT");
+        if link.has_failed() || hung_up {
             Release::Broken
-        } else if self.pinged.elapsed() < PING_INTERVAL && self.link.lock().dialogue.is_pristine() {
-            self.forget();
-            Release::Reuse
-        } else {
+        } else if !dialogue.is_in_step() || dialogue.lasting().is_some() {
+            Release::Retire
+        } else if dialogue.needs_reset() {
             Release::Reset
+        } else {
+            Release::ResetIfIdle
         }
     }
 
-    /// Proves the session alive and clears it, in one round trip.
+    /// Proves the session alive and clears it.
     pub(super) fn reset(&mut self, timeout: Duration) -> Result<(), Error> {
-        let traces = self.forget();
-        if let Some(command) = traces.lasting {
+        if let Some(command) = self.link().dialogue.lasting() {
             return Err(Error::Altered(command));
         }
-        self.link.lock().deadline = Some(Deadline::after(timeout));
-        // A needless UNSELECT is answered BAD, and servers may hang up after many of those.
-        let outcome = if traces.selected {
-            self.deselect()
-        } else {
-            self.session.run_command_and_check_ok("NOOP")
-        };
-        self.link.lock().deadline = None;
-        self.forget();
-        self.pinged = Instant::now();
+        let outcome = self.as_pool(Deadline::after(timeout), |conn| {
+            if conn.may_have_selection() {
+                conn.deselect()
+            } else {
+                conn.send("NOOP")
+            }
+        });
         outcome.map_err(Error::Check)
+    }
+
+    /// Runs the pool's own commands, and leaves the session ready for a borrower.
+    fn as_pool(
+        &mut self,
+        deadline: Deadline,
+        commands: impl FnOnce(&mut Self) -> imap::Result<()>,
+    ) -> imap::Result<()> {
+        self.clear_client();
+        self.link().mode = Mode::Pool(deadline);
+        let outcome = commands(self);
+        let mut link = self.link();
+        link.mode = Mode::Borrower;
+        link.dialogue.begin_loan();
+        outcome
+    }
+
+    /// Clears what the crate keeps on this side.
+    fn clear_client(&mut self) {
+        self.session.debug = false;
+        drop(self.session.take_all_unsolicited());
+    }
+
+    fn may_have_selection(&self) -> bool {
+        self.link().dialogue.may_have_selection()
     }
 
     /// Never uses `CLOSE`, which expunges.
     fn deselect(&mut self) -> imap::Result<()> {
-        if self.has_unselect {
-            return match self.session.run_command_and_check_ok("UNSELECT") {
-                // The borrower's SELECT failed, or it deselected by itself.
-                Err(imap::Error::Bad(_)) => Ok(()),
-                outcome => outcome,
-            };
+        if !self.may_have_selection() {
+            return Ok(());
         }
-        match self.session.run_command_and_check_ok(EXAMINE_NOTHING) {
-            Err(imap::Error::No(_)) => Ok(()),
-            Ok(()) => Err(std::io::Error::other(format!("{EXAMINE_NOTHING} succeeded")).into()),
+        let offers = |name| self.link().dialogue.capabilities.has(name);
+        if offers("UNSELECT") || offers("IMAP4rev2") {
+            return self.send("UNSELECT");
+        }
+        match self.send(EXAMINE_NOTHING) {
+            Err(imap::Error::No(_)) if !self.may_have_selection() => Ok(()),
+            Err(imap::Error::No(_)) => self.confirm_deselected(),
+            Ok(()) => Err(io::Error::other(StillSelected).into()),
             Err(error) => Err(error),
         }
     }
 
-    /// Clears what is kept on this side. Returns what may be left on the server.
-    fn forget(&mut self) -> Traces {
-        self.session.debug = false;
-        drop(self.session.take_all_unsolicited());
-        self.link.lock().dialogue.take_traces()
+    /// A `NO` can also come from a server that is too busy to look at the command. So the server
+    /// must refuse a command that needs a mailbox, and accept one that does not.
+    fn confirm_deselected(&mut self) -> imap::Result<()> {
+        if unless_refused(self.send("CHECK"))?.is_some() {
+            return Err(io::Error::other(StillSelected).into());
+        }
+        self.send("NOOP")?;
+        self.link().dialogue.on_deselected();
+        Ok(())
+    }
+
+    fn send(&mut self, command: &str) -> imap::Result<()> {
+        self.session.run_command_and_check_ok(command)
     }
 
     pub(super) fn close(mut self, timeout: Duration) {
         if self.is_sound() {
-            self.link.lock().deadline = Some(Deadline::after(timeout));
             // The socket closes either way.
-            let _ = self.session.logout();
+            let _ = self.as_pool(Deadline::after(timeout), |conn| conn.send("LOGOUT"));
         }
+    }
+}
+
+/// Turns the server's `NO` or `BAD` into `None`.
+pub(super) fn unless_refused<T>(outcome: imap::Result<T>) -> imap::Result<Option<T>> {
+    match outcome {
+        Err(imap::Error::No(_) | imap::Error::Bad(_)) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use imap::types::Capabilities;
 
+use super::capabilities::Capabilities;
 use super::error::BoxError;
 use super::{Error, Session};
 
@@ -115,18 +115,18 @@ pub(super) enum Command {
 impl Login<'_> {
     /// Picks a command that the server accepts, so that no secret is sent in vain.
     pub(super) fn command(&self, offered: &Capabilities) -> Result<Command, Error> {
-        let login_allowed = !offered.has_str("LOGINDISABLED");
+        let login_allowed = !offered.has("LOGINDISABLED");
         // LOGIN saves a round trip, but its quoted strings are only defined for ASCII.
         let login_suits = login_allowed && self.user.is_ascii() && self.secret.is_ascii();
         match self.mechanism {
-            Mechanism::Plain if !login_suits && offered.has_str("AUTH=PLAIN") => {
+            Mechanism::Plain if !login_suits && offered.has("AUTH=PLAIN") => {
                 Ok(Command::Authenticate("PLAIN"))
             }
             Mechanism::Plain if login_allowed => Ok(Command::Login),
             Mechanism::Plain => Err(Error::Unsuitable(
                 "the IMAP server takes no password on this connection: it may need TLS or XOAUTH2",
             )),
-            Mechanism::XOAuth2 if offered.has_str("AUTH=XOAUTH2") => {
+            Mechanism::XOAuth2 if !offered.lacks("AUTH=XOAUTH2") => {
                 Ok(Command::Authenticate("XOAUTH2"))
             }
             Mechanism::XOAuth2 => Err(Error::Unsuitable(

@@ -4,24 +4,23 @@ use std::{fmt, io};
 
 use super::Refusal;
 use crate::Failure;
+use crate::insight::Chain;
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a session could not be opened or kept. It holds no password or token.
+///
+/// `{:#}` prints its sources too.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting or a credential cannot be used, so nothing was sent.
-    #[error("{0}")]
     Invalid(&'static str),
     /// There is no usable certificate to verify the server with.
-    #[error("cannot load the certificate authorities to trust")]
     Roots(#[source] BoxError),
     /// The function given to [`Credentials::xoauth2`](super::Credentials::xoauth2) failed.
-    #[error("cannot fetch an access token")]
     Token(#[source] BoxError),
     /// The network failed, or time ran out.
-    #[error("the IMAP connection failed during {phase}")]
     Io {
         /// What was under way.
         phase: Phase,
@@ -29,23 +28,36 @@ pub enum Error {
         source: io::Error,
     },
     /// The server's certificate is not trusted, or the two sides could not agree on TLS.
-    #[error("the TLS handshake with the IMAP server failed")]
     Tls(#[source] rustls::Error),
     /// The server turned the session down, or sent something that is not IMAP.
-    #[error(transparent)]
     Refused(Refusal),
     /// The server cannot be used safely as configured, so it was sent no credentials.
-    #[error("{0}")]
     Unsuitable(&'static str),
     /// Preparing a session failed, though the server refused nothing.
-    #[error("the set-up of the IMAP session failed")]
     Setup(#[source] imap::Error),
     /// The server did not answer a ping or a reset as it should.
-    #[error("the IMAP session failed its check")]
     Check(#[source] imap::Error),
     /// A borrower left state that no command clears.
-    #[error("the IMAP session cannot be reset after {0}")]
     Altered(&'static str),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            return Chain(self).fmt(f);
+        }
+        match self {
+            Self::Invalid(reason) | Self::Unsuitable(reason) => f.write_str(reason),
+            Self::Roots(_) => f.write_str("cannot load the certificate authorities to trust"),
+            Self::Token(_) => f.write_str("cannot fetch an access token"),
+            Self::Io { phase, .. } => write!(f, "the IMAP connection failed during {phase}"),
+            Self::Tls(_) => f.write_str("the TLS handshake with the IMAP server failed"),
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::Setup(_) => f.write_str("the set-up of the IMAP session failed"),
+            Self::Check(_) => f.write_str("the IMAP session failed its check"),
+            Self::Altered(command) => write!(f, "the IMAP session cannot be reset after {command}"),
+        }
+    }
 }
 
 impl Error {
@@ -54,6 +66,17 @@ impl Error {
         match source.downcast() {
             Ok(tls) => Self::Tls(tls),
             Err(source) => Self::Io { phase, source },
+        }
+    }
+
+    /// Whether a reset failed on a server that still answers.
+    pub(super) fn is_isolated(&self) -> bool {
+        match self {
+            Self::Check(imap::Error::Io(error)) => {
+                (error.get_ref()).is_some_and(|cause| cause.is::<StillSelected>())
+            }
+            Self::Check(_) | Self::Altered(_) => true,
+            _ => false,
         }
     }
 
@@ -73,6 +96,10 @@ impl Error {
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server has no UNSELECT, and did not deselect its mailbox on a failed EXAMINE")]
+pub(super) struct StillSelected;
 
 /// A step in opening a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,7 @@ use std::net::ToSocketAddrs;
 
 use rustls::ClientConnection;
 
-use super::dialogue::has_status;
+use super::framing::has_status;
 use super::socket::{SharedLink, Socket};
 use super::stream::Transport;
 use super::{Error, Phase, Refusal, tls};
@@ -23,9 +23,13 @@ pub(super) fn dial(host: &str, port: u16, link: &SharedLink) -> Result<Socket, E
     Socket::connect(&addresses, link).map_err(|error| Error::io(Phase::Connect, error))
 }
 
-pub(super) fn greet(transport: impl Transport + 'static) -> Result<Greeted, Error> {
+pub(super) fn greet(
+    transport: impl Transport + 'static,
+    link: &SharedLink,
+) -> Result<Greeted, Error> {
     let mut reader: Greeted = BufReader::new(Box::new(transport));
-    read_greeting(&mut reader)?;
+    let greeting = read_greeting(&mut reader)?;
+    link.lock().dialogue.capabilities.note(&greeting);
     Ok(reader)
 }
 
@@ -53,10 +57,10 @@ pub(super) fn start_tls(tls: ClientConnection, mut socket: Socket) -> Result<Gre
     Ok(BufReader::new(Box::new(tls::handshake(tls, socket)?)))
 }
 
-fn read_greeting(reader: &mut impl BufRead) -> Result<(), Error> {
+fn read_greeting(reader: &mut impl BufRead) -> Result<Vec<u8>, Error> {
     let line = read_line(reader, Phase::Greeting)?;
     if has_status(&line, "*", "OK") {
-        Ok(())
+        Ok(line)
     } else if has_status(&line, "*", "PREAUTH") {
         // Such a session belongs to an unknown user, and can no longer switch to TLS.
         Err(Error::Unsuitable(

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use rustls::{ClientConfig, ClientConnection};
 
-use super::dialogue::has_status;
-use super::socket::{Deadline, Link, SharedLink};
+use super::connection::unless_refused;
+use super::framing::has_status;
+use super::socket::{Deadline, Link, Mode, SharedLink};
 use super::stream::Stream;
 use super::{Connection, Credentials, Error, Phase, Refusal, Session, handshake, tls};
 use crate::{Failure, Manager, Release};
@@ -91,6 +92,8 @@ impl ImapManager {
     ///
     /// This is the place for `ID` and `ENABLE`. A session on which a borrower sends `ENABLE`, or
     /// is the first to use `CONDSTORE`, is not lent again, since nothing undoes either.
+    ///
+    /// A `SELECT` or `EXAMINE` here is undone: every loan starts with no mailbox selected.
     #[must_use]
     pub fn setup(
         mut self,
@@ -119,14 +122,14 @@ impl ImapManager {
         tls::client(config, &self.host)
     }
 
-    fn open_stream(&self, link: &SharedLink) -> Result<imap::Connection, Error> {
+    fn open_stream(&self, link: &SharedLink) -> Result<Stream, Error> {
         let dial = || handshake::dial(&self.host, self.port, link);
         let greeted = match self.security {
-            Security::Tls => handshake::greet(tls::handshake(self.tls_client()?, dial()?)?),
+            Security::Tls => handshake::greet(tls::handshake(self.tls_client()?, dial()?)?, link),
             Security::StartTls => handshake::start_tls(self.tls_client()?, dial()?),
-            Security::Plaintext => handshake::greet(dial()?),
+            Security::Plaintext => handshake::greet(dial()?, link),
         }?;
-        Ok(Box::new(Stream::new(greeted, Arc::clone(link))))
+        Ok(Stream::new(greeted, Arc::clone(link)))
     }
 }
 
@@ -136,20 +139,24 @@ impl Manager for ImapManager {
 
     fn connect(&self, timeout: Duration) -> Result<Connection, Error> {
         self.validate()?;
-        let link = Link::new(Deadline::after(timeout), self.io_timeout);
+        let deadline = Deadline::after(timeout);
+        let link = Link::new(deadline, self.io_timeout);
         let login = self.credentials.prepare()?;
         let in_login = |error| explain(error, Phase::Login, &link, &login.secret_forms());
         let in_setup = |error| explain(error, Phase::Setup, &link, &login.secret_forms());
 
-        let mut client = imap::Client::new(self.open_stream(&link)?);
+        let stream = self.open_stream(&link)?;
+        let mut client = imap::Client::new(Box::new(stream.clone()) as imap::Connection);
         client.greeting_read = true;
-        let command = login.command(&client.capabilities().map_err(in_login)?)?;
+        // The dialogue takes the list. A server that gives none may still take a login.
+        unless_refused(client.capabilities()).map_err(in_login)?;
+        let command = login.command(&link.lock().dialogue.capabilities)?;
         let mut session = login.send(command, client).map_err(in_login)?;
-        link.lock().logging_in = false;
         if let Some(setup) = &self.setup {
+            link.lock().mode = Mode::Setup(deadline);
             setup(&mut session).map_err(in_setup)?;
         }
-        Connection::new(session, Arc::clone(&link)).map_err(in_setup)
+        Connection::new(session, stream, deadline).map_err(in_setup)
     }
 
     fn check(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
@@ -164,20 +171,31 @@ impl Manager for ImapManager {
         error.failure()
     }
 
+    fn is_isolated(&self, error: &Error) -> bool {
+        error.is_isolated()
+    }
+
+    fn looks_alive(&self, conn: &mut Connection) -> bool {
+        conn.looks_alive()
+    }
+
     fn on_release(&self, conn: &mut Connection) -> Release {
         conn.release()
     }
 }
 
-/// Reports the server's own last line. The crate's errors lose the reason for a `BYE` and any text
+/// Reports the server's own words. The crate's errors lose those that have no tag and any text
 /// beyond ASCII, and keep whatever the server echoed.
 fn explain(error: imap::Error, phase: Phase, link: &SharedLink, secrets: &[String]) -> Error {
-    let link = link.lock();
-    let line = link.dialogue.last_line();
-    match error {
-        imap::Error::Io(source) if !has_status(line, "*", "BYE") => Error::io(phase, source),
-        _ if phase == Phase::Setup && link.dialogue.ended_in_ok() => Error::Setup(error),
-        _ => Error::Refused(Refusal::new(phase, line, secrets)),
+    let dialogue = &link.lock().dialogue;
+    let last = dialogue.last_response();
+    match (dialogue.complaint(), error) {
+        (Some(complaint), _) => Error::Refused(Refusal::new(phase, complaint, secrets)),
+        (None, imap::Error::Io(source)) if !has_status(last, "*", "BYE") => {
+            Error::io(phase, source)
+        }
+        (None, error) if phase == Phase::Setup && dialogue.ended_in_ok() => Error::Setup(error),
+        (None, _) => Error::Refused(Refusal::new(phase, last, secrets)),
     }
 }
 

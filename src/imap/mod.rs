@@ -16,10 +16,12 @@
 //! The next borrower finds no mailbox selected and no responses queued. The pool never sends
 //! `CLOSE` or `EXPUNGE`, so mail that is marked `\Deleted` stays until a borrower removes it.
 
+mod capabilities;
 mod connection;
 mod credentials;
 mod dialogue;
 mod error;
+mod framing;
 mod handshake;
 mod manager;
 mod refusal;

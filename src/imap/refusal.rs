@@ -26,7 +26,7 @@ const SIGNS: &[(&str, Failure)] = &[
 /// A reply that shares this many bytes in a row with a secret is taken to echo it.
 const ECHO_LENGTH: usize = 6;
 
-/// The line with which a server turned a session down.
+/// The words with which a server turned a session down.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{phase} failed: the IMAP server said: {reply}")]
 pub struct Refusal {
@@ -60,7 +60,8 @@ impl Refusal {
         self.phase
     }
 
-    /// The server's line. If that repeats part of the password or token, only its response code.
+    /// The server's lines, joined by `; `. If they repeat part of the password or token, only the
+    /// response code.
     pub fn reply(&self) -> &str {
         &self.reply
     }

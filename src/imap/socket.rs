@@ -32,18 +32,27 @@ impl Deadline {
     }
 }
 
+/// Who is using a session, and within what time.
+#[derive(Clone, Copy)]
+pub(super) enum Mode {
+    /// The pool, for a command of its own.
+    Pool(Deadline),
+    /// The user's `setup`, as part of a connect.
+    Setup(Deadline),
+    /// The pool, for a look that must not block.
+    Look,
+    /// A borrower, whose limit is the silence that `io_timeout` allows.
+    Borrower,
+}
+
 /// A session's state, which is shared because the `imap` crate gives no access to its stream.
 pub(super) type SharedLink = Arc<Mutex<Link>>;
 
 pub(super) struct Link {
     pub(super) dialogue: Dialogue,
-    /// Limits a whole call of the pool's. There is none while a borrower has the session.
-    pub(super) deadline: Option<Deadline>,
+    pub(super) mode: Mode,
     /// How long the borrower's `IDLE` is meant to wait.
     pub(super) idle_timeout: Option<Duration>,
-    /// Until the login is over, the crate is shown only ASCII. It cannot parse a reply that holds
-    /// more, such as one that welcomes a user by an accented name.
-    pub(super) logging_in: bool,
     io_timeout: Duration,
     failure: Option<ErrorKind>,
 }
@@ -52,17 +61,21 @@ impl Link {
     pub(super) fn new(deadline: Deadline, io_timeout: Duration) -> SharedLink {
         Arc::new(Mutex::new(Self {
             dialogue: Dialogue::default(),
-            deadline: Some(deadline),
+            mode: Mode::Pool(deadline),
             idle_timeout: None,
-            logging_in: true,
             io_timeout,
             failure: None,
         }))
     }
 
+    /// Whether a read or a write has failed.
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// Whether the session can take another command.
     pub(super) fn is_sound(&self) -> bool {
-        self.failure.is_none() && self.dialogue.is_settled()
+        !self.has_failed() && !self.dialogue.is_dismissed() && self.dialogue.is_in_step()
     }
 
     pub(super) fn require_intact(&self) -> io::Result<()> {
@@ -79,9 +92,9 @@ impl Link {
     /// How long the next read or write may block.
     fn patience(&self) -> io::Result<Duration> {
         self.require_intact()?;
-        match self.deadline {
-            Some(deadline) => deadline.remaining(),
-            None => Ok(self.idle_wait().unwrap_or(self.io_timeout)),
+        match self.mode {
+            Mode::Pool(deadline) | Mode::Setup(deadline) => deadline.remaining(),
+            Mode::Look | Mode::Borrower => Ok(self.idle_wait().unwrap_or(self.io_timeout)),
         }
     }
 }
@@ -116,12 +129,18 @@ impl Socket {
         })
     }
 
-    /// Ends the session because of `error`, unless that is a signal or the end of an `IDLE`.
+    pub(super) fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        let outcome = self.tcp.set_nonblocking(nonblocking);
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    /// Ends the session because of `error`, unless that is a signal, or the end of a look or of
+    /// an `IDLE`.
     pub(super) fn fail(&self, error: io::Error) -> io::Error {
         let mut link = self.link.lock();
         let harmless = match error.kind() {
             ErrorKind::Interrupted => true,
-            ErrorKind::WouldBlock => link.idle_wait().is_some(),
+            ErrorKind::WouldBlock => matches!(link.mode, Mode::Look) || link.idle_wait().is_some(),
             _ => false,
         };
         if harmless {

@@ -1,12 +1,17 @@
 //! The stream that the `imap` crate is given. It shows all traffic to the session's dialogue.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use imap::extensions::idle::SetReadTimeout;
+use parking_lot::Mutex;
 
-use super::socket::{SharedLink, Socket};
+use super::socket::{Mode, SharedLink, Socket};
 use super::tls::TlsStream;
+
+/// The most lines that one look reads, so that a server that never stops cannot hold a caller.
+const MOST_LINES_IN_A_LOOK: usize = 1000;
 
 /// A socket, with or without TLS.
 pub(super) trait Transport: Read + Write + Send {
@@ -25,56 +30,98 @@ impl Transport for TlsStream {
     }
 }
 
+/// The crate owns one clone and gives no access to it, so the pool keeps another.
+#[derive(Clone)]
 pub(super) struct Stream {
-    transport: BufReader<Box<dyn Transport>>,
-    link: SharedLink,
+    transport: Arc<Mutex<BufReader<Box<dyn Transport>>>>,
+    pub(super) link: SharedLink,
 }
 
 impl Stream {
     pub(super) fn new(transport: BufReader<Box<dyn Transport>>, link: SharedLink) -> Self {
+        let transport = Arc::new(Mutex::new(transport));
         Self { transport, link }
     }
 
+    /// Reads and drops what the server has sent unasked, without waiting for more.
+    ///
+    /// A peek would not do: a `BYE`, a harmless notice and a TLS session ticket all look alike.
+    pub(super) fn drain(&self) -> io::Result<()> {
+        self.set_mode(Mode::Look)?;
+        let mut line = [0; 512];
+        let end = (0..MOST_LINES_IN_A_LOOK).find_map(|_| self.read_line_piece(&mut line).err());
+        self.set_mode(Mode::Borrower)?;
+        match end {
+            Some(error) if error.kind() != ErrorKind::WouldBlock => Err(self.fail(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_mode(&self, mode: Mode) -> io::Result<()> {
+        self.link.lock().mode = mode;
+        let transport = self.transport.lock();
+        (transport.get_ref().socket()).set_nonblocking(matches!(mode, Mode::Look))
+    }
+
     fn fail(&self, error: io::Error) -> io::Error {
-        self.transport.get_ref().socket().fail(error)
+        self.transport.lock().get_ref().socket().fail(error)
     }
 
     /// Hands over one line at most. The crate reads whole lines, so it then buffers nothing that
     /// the dialogue takes as read.
-    fn read_line_piece(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let available = self.transport.fill_buf()?;
-        let mut lines = available.split_inclusive(|&byte| byte == b'\n');
+    fn read_line_piece(&self, buf: &mut [u8]) -> io::Result<usize> {
+        let mut transport = self.transport.lock();
+        let mut lines = transport.fill_buf()?.split_inclusive(|&byte| byte == b'\n');
         let Some(mut line) = lines.next() else {
             let message = "the IMAP server closed the connection";
             return Err(io::Error::new(ErrorKind::UnexpectedEof, message));
         };
         let length = line.read(buf)?;
-        self.transport.consume(length);
-        let mut link = self.link.lock();
-        link.dialogue.on_read(&buf[..length]);
-        if link.logging_in {
-            let beyond_ascii = buf[..length].iter_mut().filter(|byte| !byte.is_ascii());
-            beyond_ascii.for_each(|byte| *byte = b'?');
-        }
+        transport.consume(length);
+        self.link.lock().dialogue.on_read(&buf[..length]);
         Ok(length)
     }
 
-    fn write_in_turn(&mut self, buf: &[u8]) -> io::Result<usize> {
+    /// The dialogue reads the replies to the pool's own commands. The crate is shown only their
+    /// last line, in ASCII, so that nothing that it cannot parse fails a command that worked.
+    fn read_for_crate(&self, buf: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = self.read_line_piece(buf)?;
+            let link = self.link.lock();
+            if !matches!(link.mode, Mode::Pool(_)) {
+                return Ok(length);
+            }
+            if link.dialogue.is_dismissed() {
+                let message = link.dialogue.last_response().trim_ascii().escape_ascii();
+                let message = format!("the IMAP server ended the session: {message}");
+                return Err(io::Error::new(ErrorKind::ConnectionAborted, message));
+            }
+            if !link.dialogue.is_untagged() {
+                let beyond_ascii = buf[..length].iter_mut().filter(|byte| !byte.is_ascii());
+                beyond_ascii.for_each(|byte| *byte = b'?');
+                return Ok(length);
+            }
+        }
+    }
+
+    fn write_in_turn(&self, buf: &[u8]) -> io::Result<usize> {
         let mut link = self.link.lock();
         link.require_intact()?;
-        if link.dialogue.is_waiting() {
+        if !link.dialogue.allows_write(buf) {
             let message = "the reply to an earlier IMAP command was not read to its end";
             return Err(io::Error::new(ErrorKind::InvalidData, message));
         }
         link.dialogue.on_write(buf);
         drop(link);
-        self.transport.get_mut().write(buf)
+        // After a short write the dialogue would be shown the rest again.
+        self.transport.lock().get_mut().write_all(buf)?;
+        Ok(buf.len())
     }
 }
 
 impl Read for Stream {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        self.read_line_piece(buf).map_err(|error| self.fail(error))
+        self.read_for_crate(buf).map_err(|error| self.fail(error))
     }
 }
 
@@ -85,7 +132,7 @@ impl Write for Stream {
 
     fn flush(&mut self) -> io::Result<()> {
         self.link.lock().dialogue.on_flush();
-        let flushed = self.transport.get_mut().flush();
+        let flushed = self.transport.lock().get_mut().flush();
         flushed.map_err(|error| self.fail(error))
     }
 }

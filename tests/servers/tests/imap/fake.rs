@@ -8,6 +8,8 @@ use std::thread;
 use server_tests::HOST;
 
 pub const GREETING: &str = "* OK ready\r\n";
+/// Ends a reply after which the server closes the connection.
+pub const HANG_UP: &str = "\0";
 const CAPABILITIES: &str = "* CAPABILITY IMAP4rev1 UNSELECT AUTH=PLAIN AUTH=XOAUTH2\r\n$ OK\r\n";
 
 /// Hands each client's socket to `serve` on a thread of its own, and returns the port.
@@ -68,8 +70,9 @@ impl Fake {
                     _ if command.starts_with("AUTHENTICATE") => "+ \r\n".into(),
                     _ => "$ OK\r\n".into(),
                 });
-                client.write_all(reply.replace('$', &tag).as_bytes())?;
-                if reply.starts_with("* BYE") {
+                let text = reply.trim_end_matches(HANG_UP).replace('$', &tag);
+                client.write_all(text.as_bytes())?;
+                if reply.starts_with("* BYE") || reply.ends_with(HANG_UP) {
                     break;
                 }
             }

@@ -116,12 +116,56 @@ fn the_challenge_that_reports_a_failed_token_gets_an_empty_answer() {
 
 #[test]
 fn no_secret_goes_to_a_server_that_would_not_take_it() {
-    let offer = "* CAPABILITY IMAP4rev1 STARTTLS LOGINDISABLED\r\n$ OK\r\n";
-    let server = Fake::new(&[("CAPABILITY", offer)]);
-    assert_fails(&plaintext(server.port), Permanent, "may need TLS");
-    let manager = plaintext_as(server.port, token("secret"));
-    assert_fails(&manager, Permanent, "does not offer XOAUTH2");
-    assert_eq!(server.heard(), ["CAPABILITY"; 2]);
+    for (greeting, reply) in [
+        (
+            GREETING,
+            "* CAPABILITY IMAP4rev1 STARTTLS LOGINDISABLED\r\n$ OK\r\n",
+        ),
+        (
+            GREETING,
+            "* capability imap4rev1  LoginDisabled \r\n$ OK\r\n",
+        ),
+        (
+            "* OK [CAPABILITY IMAP4rev1 LOGINDISABLED] Hi\r\n",
+            "$ BAD\r\n",
+        ),
+    ] {
+        let server = Fake::greeting(greeting, &[("CAPABILITY", reply)]);
+        assert_fails(&plaintext(server.port), Permanent, "may need TLS");
+        let manager = plaintext_as(server.port, token("secret"));
+        assert_fails(&manager, Permanent, "does not offer XOAUTH2");
+        assert_eq!(server.heard(), ["CAPABILITY"; 2]);
+    }
+}
+
+#[test]
+fn any_list_of_capabilities_that_the_bare_crate_gets_by_with_works() {
+    for (reply, has_unselect) in [
+        (
+            "* CAPABILITY IMAP4rev1  UNSELECT AUTH=XOAUTH2\r\n$ OK\r\n",
+            true,
+        ),
+        (
+            "* Capability Imap4Rev1 Unselect auth=xoauth2\r\n$ OK\r\n",
+            true,
+        ),
+        (
+            "* CAPABILITY IMAP4rev2 AUTH=XOAUTH2\r\n* X-Café\r\n$ OK\r\n",
+            true,
+        ),
+        ("$ OK\r\n", false),
+        ("$ BAD Unknown command\r\n", false),
+    ] {
+        for credentials in [Credentials::password(USER, PASSWORD), token("secret")] {
+            let gone = "* OK [CLOSED]\r\n$ NO\r\n";
+            let server = Fake::new(&[("CAPABILITY", reply), ("EXAMINE", gone)]);
+            let pool = pool_of_one(plaintext_as(server.port, credentials));
+            pool.get().unwrap().select("INBOX").unwrap();
+            let _next = pool.get().unwrap();
+            let counts = ["CAPABILITY", "UNSELECT"].map(|verb| server.count(verb));
+            assert_eq!(counts, [2, has_unselect.into()], "{reply}");
+        }
+    }
 }
 
 #[test]
@@ -156,7 +200,7 @@ fn a_secret_that_the_server_echoes_stays_out_of_the_error() {
             });
             let manager = plaintext_as(server.port, credentials);
             let error = pool_of_one(manager).get().unwrap_err();
-            let text = format!("{error} {error:?}").to_lowercase();
+            let text = format!("{error:#} {error:?}").to_lowercase();
             let sent = server.heard().pop();
             let sent = sent.unwrap().to_lowercase();
             assert!(text.contains("withheld"), "{text}");

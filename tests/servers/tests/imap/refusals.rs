@@ -4,12 +4,14 @@ use std::thread;
 use std::time::Duration;
 
 use ebbpool::Failure::{Permanent, ServerFull, Transient};
-use ebbpool::Pool;
 use ebbpool::imap::{Credentials, Error, ImapManager, Security};
-use server_tests::{Dovecot, Port, Server, USER};
+use ebbpool::{Manager, Pool};
+use server_tests::{Dovecot, PATIENCE, Port, Server, USER};
 
-use crate::fake::Fake;
-use crate::support::{assert_fails, connect, credentials, plaintext, plaintext_as, pool_of_one};
+use crate::fake::{Fake, HANG_UP};
+use crate::support::{
+    assert_fails, connect, credentials, plaintext, plaintext_as, pool_of_one, promptly,
+};
 
 #[test]
 fn a_wrong_password_is_permanent_and_reaches_the_caller() {
@@ -76,6 +78,45 @@ fn replies_to_a_login_are_classified_by_code_and_by_known_wording() {
         let server = Fake::new(&[("LOGIN", &format!("{reply}\r\n"))]);
         assert_fails(&plaintext(server.port), expected, &reply[2..]);
     }
+}
+
+#[test]
+fn a_refusal_without_a_tag_is_reported_in_the_servers_words() {
+    let wrong = "* NO [AUTHENTICATIONFAILED] Wrong password";
+    let full = "* NO [ALERT] Too many connections";
+    for (expected, words, rest) in [
+        // The server then stays silent, for longer than the test waits.
+        (Permanent, wrong, ""),
+        (Permanent, wrong, "* BYE\r\n"),
+        (Permanent, "* NO Account locked", HANG_UP),
+        (Permanent, "* BAD Pardon?", HANG_UP),
+        (Transient, "* NO [UNAVAILABLE] Later", HANG_UP),
+        (ServerFull, full, "$ NO LOGIN failed\r\n"),
+    ] {
+        let reply = format!("{words}\r\n{rest}");
+        let server = Fake::new(&[("LOGIN", &reply), ("AUTHENTICATE", &reply)]);
+        for user in [USER, "zoë"] {
+            let manager = plaintext_as(server.port, Credentials::password(user, "s3cr3t"));
+            promptly(|| assert_fails(&manager, expected, words));
+        }
+    }
+}
+
+#[test]
+fn a_warning_before_an_ok_does_not_fail_a_login() {
+    let server = Fake::new(&[("LOGIN", "* NO [CONTACTADMIN] Over quota\r\n$ OK\r\n")]);
+    connect(&plaintext(server.port)).noop().unwrap();
+}
+
+#[test]
+fn an_error_shows_its_cause_only_when_asked_for_the_chain() {
+    let credentials = Credentials::xoauth2(USER, || Err("the service\nis down"));
+    let error = plaintext_as(Fake::new(&[]).port, credentials)
+        .connect(PATIENCE)
+        .unwrap_err();
+    assert_eq!(error.to_string(), "cannot fetch an access token");
+    let chain = r"cannot fetch an access token: the service\nis down";
+    assert_eq!(format!("{error:#}"), chain);
 }
 
 #[test]

@@ -1,17 +1,14 @@
 //! What the next borrower finds.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use ebbpool::imap::{Connection, ImapManager, imap};
-use ebbpool::{Manager, Pooled, Release};
+use ebbpool::{Manager, Pool, Pooled, Release};
 use server_tests::{Dovecot, Options, PATIENCE, Proxy, Server, eventually};
 
-use crate::fake::Fake;
+use crate::fake::{Fake, GREETING};
 use crate::support::{Borrower, MAIL, connect, plaintext, pool_of_one};
-
-/// How long after a ping a session with nothing to clear needs no other.
-const PING_INTERVAL: Duration = Duration::from_millis(100);
 
 fn with_and_without_unselect() -> [Dovecot; 2] {
     let without = Options::new().setting("imap_capability", "IMAP4rev1");
@@ -58,8 +55,15 @@ fn no_mailbox_stays_selected_and_no_mail_is_expunged() {
 
 #[test]
 fn a_reset_is_one_round_trip_whatever_the_borrower_did() {
-    let borrowers: [Borrower; 6] = [
+    let borrowers: [Borrower; 7] = [
         |_| {},
+        |conn| {
+            drop(
+                conn.select("INBOX")
+                    .and(conn.select("missing"))
+                    .unwrap_err(),
+            )
+        },
         |conn| drop(conn.select("INBOX").unwrap()),
         |conn| drop(conn.examine("INBOX").unwrap()),
         |conn| conn.run_command_and_check_ok("select inbox").unwrap(),
@@ -80,65 +84,79 @@ fn a_reset_is_one_round_trip_whatever_the_borrower_did() {
     }
 }
 
-/// Where a session goes after a loan that ends soon after a ping.
-fn after_short_loan(manager: &ImapManager, borrower: Borrower) -> (Release, Connection) {
-    let mut outcome = None;
-    eventually("a loan is that short", || {
-        let mut conn = connect(manager);
-        let started = Instant::now();
-        manager.check(&mut conn, PATIENCE).unwrap();
-        borrower(&mut conn);
-        outcome = Some((manager.on_release(&mut conn), conn));
-        started.elapsed() < PING_INTERVAL
-    });
-    outcome.unwrap()
+/// Where a session goes after a loan.
+fn after_loan(manager: &ImapManager, borrower: Borrower) -> (Release, Connection) {
+    let mut conn = connect(manager);
+    borrower(&mut conn);
+    (manager.on_release(&mut conn), conn)
 }
 
 #[test]
-fn a_session_with_nothing_to_clear_is_pinged_only_now_and_then() {
+fn a_session_with_nothing_to_clear_is_lendable_at_once() {
     let server = Dovecot::new();
     let manager = plaintext(server.port());
-    let borrowers: [Borrower; 3] = [
+    let borrowers: [Borrower; 5] = [
         |_| {},
         |conn| drop(conn.status("INBOX", "(MESSAGES)").unwrap()),
         |conn| drop(conn.list(None, Some("*")).unwrap()),
+        |conn| drop(conn.append("INBOX", MAIL).finish().unwrap()),
+        |conn| {
+            conn.select("INBOX").unwrap();
+            conn.fetch("1", "BODY[]").unwrap();
+            conn.close().unwrap();
+        },
     ];
-    for borrower in borrowers {
-        let (release, mut conn) = after_short_loan(&manager, borrower);
-        assert_eq!(release, Release::Reuse);
-        thread::sleep(PING_INTERVAL);
-        assert_eq!(manager.on_release(&mut conn), Release::Reset);
+    let releases = borrowers.map(|borrower| after_loan(&manager, borrower).0);
+    assert_eq!(releases, [Release::ResetIfIdle; 5]);
+}
+
+#[test]
+fn a_session_that_may_have_changed_is_reset_or_replaced() {
+    use Release::{Broken, Reset, Retire};
+    let server = Fake::new(&[
+        ("REFUSED", "$ NO\r\n"),
+        ("LEAVING", "* BYE Soon\r\n$ OK\r\n"),
+        ("LOGOUT", "* BYE As you wish\r\n$ OK\r\n"),
+        ("SELECT HIDDEN", ""),
+    ]);
+    let long = format!("FETCH {}1 (MODSEQ)", "1,".repeat(10_000));
+    let manager = plaintext(server.port);
+    for (command, expected) in [
+        ("EXAMINE INBOX", Reset),
+        ("REFUSED", Reset),
+        ("SEARCH TEXT {4+}\r\ntide", Reset),
+        ("REFUSED {15}\r\nx SELECT HIDDEN", Retire),
+        ("SEARCH ALL\r\nx SELECT HIDDEN", Retire),
+        ("ENABLE QRESYNC", Retire),
+        (&long, Retire),
+        ("LOGOUT", Retire),
+        ("LEAVING", Broken),
+    ] {
+        let mut conn = connect(&manager);
+        let _refused = conn.run_command_and_check_ok(command);
+        assert_eq!(manager.on_release(&mut conn), expected, "{command:.40}");
     }
 }
 
 #[test]
-fn a_session_that_may_have_changed_is_reset_however_lately_it_was_pinged() {
-    let server = Fake::new(&[
-        ("REFUSED", "$ NO\r\n"),
-        ("LEAVING", "* BYE Soon\r\n$ OK\r\n"),
-        ("LIST", "* LIST () NIL {1}\r\nx\r\n$ OK\r\n"),
-        ("TWO", "$ OK\r\n"),
-        ("SELECT HIDDEN", ""),
-    ]);
-    let borrowers: [Borrower; 7] = [
-        |conn| drop(conn.examine("INBOX").unwrap()),
-        |conn| conn.run_command_and_check_ok("ENABLE QRESYNC").unwrap(),
-        |conn| drop(conn.run_command_and_check_ok("REFUSED").unwrap_err()),
-        |conn| conn.run_command_and_check_ok("LEAVING").unwrap(),
-        |conn| drop(conn.list(None, None).unwrap()),
-        |conn| (conn.run_command_and_check_ok("TWO\r\nx SELECT HIDDEN")).unwrap(),
-        |conn| (conn.run_command_and_check_ok("LONG".repeat(10_000))).unwrap(),
-    ];
-    let manager = plaintext(server.port);
-    let releases = borrowers.map(|borrower| after_short_loan(&manager, borrower).0);
-    assert_eq!(releases, [Release::Reset; 7]);
+fn a_search_with_a_literal_keeps_its_session() {
+    let server = Dovecot::new();
+    let manager = plaintext(server.port());
+    let mut conn = connect(&manager);
+    conn.append("INBOX", MAIL).finish().unwrap();
+    for query in ["TEXT {4+}\r\nnoon", "TEXT {4}\r\nnoon"] {
+        conn.select("INBOX").unwrap();
+        conn.run_command_and_check_ok(format!("SEARCH {query}"))
+            .unwrap();
+        manager.reset(&mut conn, PATIENCE).unwrap();
+    }
 }
 
 #[test]
 fn the_reply_to_a_stray_line_break_does_not_reach_the_next_borrower() {
     let server = Dovecot::new();
     let manager = plaintext(server.port());
-    let (release, mut conn) = after_short_loan(&manager, |conn| {
+    let (release, mut conn) = after_loan(&manager, |conn| {
         conn.list(None, Some("*\n")).unwrap();
     });
     assert_eq!(release, Release::Reset);
@@ -149,11 +167,11 @@ fn the_reply_to_a_stray_line_break_does_not_reach_the_next_borrower() {
 #[test]
 fn a_session_that_skips_its_ping_passes_on_no_responses_and_no_debugging() {
     let server = Fake::new(&[("NOOP", "* 3 EXISTS\r\n$ OK\r\n")]);
-    let (release, mut conn) = after_short_loan(&plaintext(server.port), |conn| {
+    let (release, mut conn) = after_loan(&plaintext(server.port), |conn| {
         conn.noop().unwrap();
         conn.debug = true;
     });
-    assert_eq!((release, conn.debug), (Release::Reuse, false));
+    assert_eq!((release, conn.debug), (Release::ResetIfIdle, false));
     assert_eq!(conn.take_all_unsolicited().len(), 0);
 }
 
@@ -259,6 +277,15 @@ fn a_reset_that_may_have_left_a_mailbox_selected_fails() {
     let no_unselect = ("CAPABILITY", "* CAPABILITY IMAP4rev1\r\n$ OK\r\n");
     for rules in [
         &[("UNSELECT", "$ NO Not now\r\n")][..],
+        &[("UNSELECT", "$ BAD Request is throttled\r\n")],
+        // CHECK works, so the mailbox is still selected.
+        &[no_unselect, ("EXAMINE", "$ NO Not now\r\n")],
+        &[
+            no_unselect,
+            ("EXAMINE", "$ NO Busy\r\n"),
+            ("CHECK", "$ NO Busy\r\n"),
+            ("NOOP", "$ NO Busy\r\n"),
+        ],
         &[no_unselect, ("EXAMINE", "$ OK It exists\r\n")],
         &[no_unselect, ("EXAMINE", "$ BAD Pardon?\r\n")],
     ] {
@@ -266,9 +293,86 @@ fn a_reset_that_may_have_left_a_mailbox_selected_fails() {
         let manager = plaintext(server.port);
         let mut conn = connect(&manager);
         conn.select("INBOX").unwrap();
-        manager.reset(&mut conn, PATIENCE).unwrap_err();
+        let error = manager.reset(&mut conn, PATIENCE).unwrap_err();
+        assert!(manager.is_isolated(&error), "{error:#}");
         manager.close(conn, PATIENCE);
         assert_eq!(server.count("CLOSE") + server.count("EXPUNGE"), 0);
+    }
+}
+
+#[test]
+fn a_server_with_neither_unselect_nor_closed_is_asked_whether_it_deselected() {
+    let server = Fake::new(&[
+        ("CAPABILITY", "* CAPABILITY IMAP4rev1\r\n$ OK\r\n"),
+        ("EXAMINE", "$ NO No such mailbox\r\n"),
+        ("CHECK", "$ BAD No mailbox selected\r\n"),
+    ]);
+    let manager = plaintext(server.port);
+    let mut conn = connect(&manager);
+    conn.select("INBOX").unwrap();
+    manager.reset(&mut conn, PATIENCE).unwrap();
+    assert_eq!(server.heard()[5..], ["CHECK", "NOOP"]);
+    assert_eq!(manager.on_release(&mut conn), Release::ResetIfIdle);
+}
+
+#[test]
+fn a_throttled_command_leaves_no_mailbox_to_the_next_borrower() {
+    let borrowers: [Borrower; 3] = [
+        |_| {},
+        |conn| drop(conn.close().unwrap_err()),
+        |conn| drop(conn.select("other").unwrap_err()),
+    ];
+    for borrower in borrowers {
+        let server = Fake::scripted(GREETING, |command| {
+            let throttled = ["UNSELECT", "CLOSE", "SELECT \"other\""].contains(&command);
+            throttled.then(|| "$ BAD Request is throttled\r\n".into())
+        });
+        let pool = pool_of_one(plaintext(server.port));
+        let mut conn = pool.get().unwrap();
+        conn.select("INBOX").unwrap();
+        borrower(&mut conn);
+        drop(conn);
+        let _next = pool.get().unwrap();
+        assert_eq!(server.count("LOGIN"), 2);
+    }
+}
+
+#[test]
+fn a_session_that_refuses_everything_is_replaced_after_one_loan() {
+    let borrowers: [Borrower; 3] = [
+        |_| {},
+        |conn| drop(conn.select("INBOX").unwrap_err()),
+        |conn| drop(conn.search("ALL").unwrap_err()),
+    ];
+    for borrower in borrowers {
+        let logged_in = AtomicBool::new(false);
+        let server = Fake::scripted(GREETING, move |command| {
+            let refuses = logged_in.fetch_or(command.starts_with("LOGIN"), SeqCst);
+            (refuses && !command.starts_with("LOGIN"))
+                .then(|| "$ BAD User is authenticated but not connected.\r\n".into())
+        });
+        let pool = pool_of_one(plaintext(server.port));
+        borrower(&mut pool.get().unwrap());
+        let _next = pool.get().unwrap();
+        assert_eq!(server.count("LOGIN"), 2);
+    }
+}
+
+#[test]
+fn a_session_that_cannot_be_reset_casts_no_doubt_on_the_others() {
+    for command in ["ENABLE QRESYNC", "SELECT INBOX"] {
+        let server = Fake::new(&[("UNSELECT", "$ BAD Request is throttled\r\n")]);
+        let builder = Pool::builder(plaintext(server.port))
+            .min_size(3)
+            .max_size(3);
+        let pool = builder.check_after(Duration::MAX).build().unwrap();
+        pool.warm_up(PATIENCE).unwrap();
+        pool.get()
+            .unwrap()
+            .run_command_and_check_ok(command)
+            .unwrap();
+        let _all = [(); 3].map(|()| pool.get().unwrap());
+        assert_eq!((server.count("LOGIN"), server.count("NOOP")), (4, 0));
     }
 }
 

@@ -13,20 +13,11 @@ use server_tests::{Certificates, Dovecot, HOST, PATIENCE, Proxy, Server, eventua
 use crate::fake::{Fake, GREETING, listen};
 use crate::support::{
     MAIL, SHORT, address_for, connect, credentials, dovecot_with_tls, io_kind, plaintext,
-    pool_of_one, trusting,
+    pool_of_one, promptly, trusting,
 };
 
 /// An `io_timeout` that a healthy server on a busy machine still meets.
 const IO_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// Runs a call that should end at a short timeout, and fails if it took one of the long ones.
-#[track_caller]
-fn promptly<T>(call: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let outcome = call();
-    assert!(start.elapsed() < PATIENCE / 3, "{:?}", start.elapsed());
-    outcome
-}
 
 #[track_caller]
 fn phase_of_timeout(manager: &ImapManager, timeout: Duration) -> Phase {

@@ -1,6 +1,6 @@
 //! What the tests share.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use ebbpool::imap::{Connection, Credentials, Error, ImapManager, Security, imap};
@@ -76,4 +76,13 @@ pub fn io_kind<T>(result: imap::Result<T>) -> io::ErrorKind {
         Err(imap::Error::Io(error)) => error.kind(),
         other => panic!("expected an I/O error, got {other:?}"),
     }
+}
+
+/// Runs a call that should end at a short timeout, and fails if it took one of the long ones.
+#[track_caller]
+pub fn promptly<T>(call: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let outcome = call();
+    assert!(start.elapsed() < PATIENCE / 3, "{:?}", start.elapsed());
+    outcome
 }

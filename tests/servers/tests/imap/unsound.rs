@@ -2,17 +2,26 @@
 
 use std::io::ErrorKind;
 use std::mem;
+use std::time::Duration;
 
 use ebbpool::imap::Security;
 use ebbpool::imap::imap::extensions::idle::stop_on_any;
-use server_tests::{Dovecot, Server};
+use ebbpool::{Manager, Pool};
+use server_tests::{Dovecot, PATIENCE, Proxy, Server, eventually};
 
 use crate::fake::Fake;
 use crate::support::{
-    Borrower, MAIL, connect, dovecot_with_tls, io_kind, plaintext, pool_of_one, trusting,
+    Borrower, MAIL, address_for, connect, dovecot_with_tls, io_kind, plaintext, pool_of_one,
+    trusting,
 };
 
 const SEARCH: Borrower = |conn| drop(conn.search("ALL").unwrap_err());
+
+const LEAK_AN_IDLE: Borrower = |conn| {
+    let mut idle = conn.idle();
+    idle.wait_while(stop_on_any).unwrap();
+    mem::forget(idle);
+};
 
 #[test]
 fn a_session_that_is_out_of_step_is_replaced_and_sent_nothing_more() {
@@ -27,11 +36,7 @@ fn a_session_that_is_out_of_step_is_replaced_and_sent_nothing_more() {
         ("APPEND", "* 1 EXISTS\r\n+ go on\r\n", |conn| {
             conn.append("INBOX", MAIL).finish().unwrap_err();
         }),
-        ("IDLE", "+ idling\r\n* 1 EXISTS\r\n", |conn| {
-            let mut idle = conn.idle();
-            idle.wait_while(stop_on_any).unwrap();
-            mem::forget(idle);
-        }),
+        ("IDLE", "+ idling\r\n* 1 EXISTS\r\n", LEAK_AN_IDLE),
     ];
     for (verb, reply, borrower) in cases {
         let server = Fake::new(&[(verb, reply)]);
@@ -49,11 +54,44 @@ fn a_session_that_is_out_of_step_is_replaced_and_sent_nothing_more() {
 
 #[test]
 fn a_command_after_a_half_read_reply_fails_and_is_not_sent() {
-    let server = Fake::new(&[("SEARCH", "* gibberish\r\n$ OK\r\n")]);
-    let mut conn = connect(&plaintext(server.port));
-    SEARCH(&mut conn);
-    assert_eq!(io_kind(conn.expunge()), ErrorKind::InvalidData);
+    for start in [
+        "",
+        "+ out of place\r\n",
+        "* 1 FETCH (BODY[] {8}\r\n\r\n+ 44\r\n)\r\n",
+        "* 1 FETCH (BODY[] {9}\r\n\r\n$ OK\r\n)\r\n",
+    ] {
+        let server = Fake::new(&[("SEARCH", &format!("{start}* gibberish\r\n$ OK\r\n"))]);
+        let mut conn = connect(&plaintext(server.port));
+        SEARCH(&mut conn);
+        assert_eq!(io_kind(conn.expunge()), ErrorKind::InvalidData, "{start}");
+        assert_eq!(server.count("EXPUNGE"), 0);
+    }
+}
+
+#[test]
+fn a_command_during_a_leaked_idle_or_after_a_hidden_one_fails_and_is_not_sent() {
+    let server = Fake::new(&[("IDLE", "+ idling\r\n* 1 EXISTS\r\n")]);
+    let hide_a_command: Borrower = |conn| drop(conn.search("ALL\r\nx CHECK").unwrap());
+    for borrower in [LEAK_AN_IDLE, hide_a_command] {
+        let mut conn = connect(&plaintext(server.port));
+        borrower(&mut conn);
+        assert_eq!(io_kind(conn.expunge()), ErrorKind::InvalidData);
+    }
     assert_eq!(server.count("EXPUNGE"), 0);
+}
+
+#[test]
+fn mail_and_names_that_look_like_protocol_pass_through_a_real_server() {
+    let mail = b"Subject: x {3}\r\n\r\n+ 44\r\n* BYE\r\na6 OK Done\r\n{900}\r\n";
+    let server = Dovecot::new();
+    let manager = plaintext(server.port());
+    let mut conn = connect(&manager);
+    conn.append("INBOX", mail).finish().unwrap();
+    conn.select("INBOX").unwrap();
+    let fetched = conn.fetch("1", "BODY[]").unwrap();
+    assert_eq!(fetched.get(0).unwrap().body().unwrap(), mail);
+    conn.select("missing {5}").unwrap_err();
+    manager.reset(&mut conn, PATIENCE).unwrap();
 }
 
 #[test]
@@ -90,4 +128,46 @@ fn a_session_that_the_server_ended_is_replaced() {
     conn.noop().unwrap_err();
     drop(conn);
     pool.get().unwrap().noop().unwrap();
+}
+
+#[test]
+fn a_session_that_the_server_has_closed_is_never_lent() {
+    let server = dovecot_with_tls();
+    for security in [Security::Plaintext, Security::Tls] {
+        let proxy = Proxy::new(address_for(&server, security));
+        let manager = trusting(&server, proxy.port(), security);
+        let builder = Pool::builder(manager.clone()).min_size(3);
+        let pool = builder.check_after(Duration::MAX).build().unwrap();
+        pool.warm_up(PATIENCE).unwrap();
+        proxy.cut();
+        for mut conn in [(); 3].map(|()| pool.get().unwrap()) {
+            conn.noop().unwrap();
+        }
+
+        // Here a BYE comes before the end.
+        let mut conn = connect(&manager);
+        assert!(manager.looks_alive(&mut conn));
+        conn.noop().unwrap();
+        server.kill_connections();
+        eventually("the end shows", || !manager.looks_alive(&mut conn));
+    }
+}
+
+#[test]
+fn a_look_tells_a_notice_from_a_goodbye() {
+    for (unasked, alive) in [
+        ("* OK [ALERT] Maintenance at noon\r\n* 3 EXISTS\r\n", true),
+        ("* BYE Autologout\r\n", false),
+        ("a9 OK Whose?\r\n", false),
+    ] {
+        let server = Fake::new(&[("CHECK", &format!("$ OK\r\n{unasked}"))]);
+        let manager = plaintext(server.port);
+        let mut conn = connect(&manager);
+        conn.check().unwrap();
+        assert_eq!(manager.looks_alive(&mut conn), alive, "{unasked}");
+        if alive {
+            conn.noop().unwrap();
+            assert_eq!(conn.take_all_unsolicited().len(), 0);
+        }
+    }
 }

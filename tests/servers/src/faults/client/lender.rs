@@ -5,7 +5,7 @@ use std::ops::DerefMut;
 use std::time::Duration;
 
 use ebbpool::imap::{Connection, ImapManager};
-use ebbpool::{Call, Manager, Observer};
+use ebbpool::{Call, Manager, Observer, Release};
 
 use super::report;
 use crate::eventually;
@@ -135,6 +135,6 @@ impl r2d2::ManageConnection for NoopManager {
     }
 
     fn has_broken(&self, conn: &mut Connection) -> bool {
-        self.0.on_release(conn) == ebbpool::Release::Broken
+        matches!(self.0.on_release(conn), Release::Broken | Release::Retire)
     }
 }
