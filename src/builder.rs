@@ -24,12 +24,18 @@ pub struct Builder<M> {
 
 impl<M: Manager> Builder<M> {
     pub(crate) fn new(manager: M) -> Self {
-        Self {
+        let builder = Self {
             manager,
             shape: Shape::default(),
             config: Config::default(),
             observers: Vec::new(),
+        };
+        if builder.manager.holds_data() {
+            // A caller who waits for a ping can have a second connection opened for it.
+            let unpinged = builder.check_after(Duration::MAX).keepalive(None);
+            return unpinged.min_size(1);
         }
+        builder
     }
 
     /// Names the pool in errors, logs, events and metrics. Default: `pool`.
@@ -181,9 +187,12 @@ impl<M: Manager> Builder<M> {
     /// # Errors
     ///
     /// Names a setting that is wrong, and the values that it accepts.
-    pub fn build(self) -> Result<Pool<M>, ConfigError> {
+    pub fn build(mut self) -> Result<Pool<M>, ConfigError> {
         self.shape.check()?;
         self.config.check()?;
+        if self.manager.holds_data() {
+            self = (self.max_lifetime(None).max_uses(None)).shrink_after(Duration::MAX);
+        }
         let audience = Audience::new(self.observers);
         let engine = Engine::new(self.manager, &self.shape, self.config, audience);
         Ok(Pool::new(engine))

@@ -5,12 +5,13 @@ use std::ops::{Deref, DerefMut};
 
 use crate::engine::{Entry, Return};
 use crate::insight::CloseReason;
-use crate::manager::Manager;
+use crate::manager::{Manager, Release};
 
 /// A connection on loan from a [`Pool`](crate::Pool). Dropping it returns it, at once.
 ///
 /// The reset runs afterwards, on a worker, so a lock that the session holds can outlive the drop by
-/// a round trip. A connection that is dropped during a panic is closed.
+/// a round trip. A connection that is dropped during a panic is closed, unless its manager
+/// [resets it](Manager::resets_after_panic).
 ///
 /// Its own functions are called as `Pooled::discard(conn)`, so that they hide none of the
 /// connection's.
@@ -41,7 +42,12 @@ impl<M: Manager> Drop for Pooled<M> {
     #[inline]
     fn drop(&mut self) {
         if let Some(mut entry) = self.0.take() {
-            let how = entry.judge();
+            let how = match entry.judge() {
+                Return::Close(_) if std::thread::panicking() && M::resets_after_panic() => {
+                    Return::Released(Release::Reset)
+                }
+                how => how,
+            };
             entry.give_back(how);
         }
     }

@@ -17,17 +17,16 @@
 //! - `has_broken` runs on the thread that returns the connection, so a slow one delays that thread.
 //! - Its calls take no timeout. The pool abandons one that hangs, but cannot end it.
 //!
-//! A database that lives inside its connection, such as SQLite's `:memory:`, needs
-//! [`Adapter::single_connection`].
+//! A SQLite connection may hold an in-memory database, so the pool does not close one of its own
+//! accord: see [`Adapter::in_memory`].
 
-use std::sync::Once;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{any, fmt};
 
 use parking_lot::Mutex;
 use r2d2::{CustomizeConnection, ManageConnection, NopConnectionCustomizer};
 
+use crate::insight::Chain;
 use crate::{Builder, Failure, Manager, Pool, Release};
 
 type Classify<E> = dyn Fn(&E) -> Failure + Send + Sync;
@@ -37,11 +36,12 @@ pub struct Adapter<M: ManageConnection> {
     manager: M,
     customizer: Box<dyn CustomizeConnection<M::Connection, M::Error>>,
     classify: Box<Classify<M::Error>>,
+    in_memory: bool,
     supply: Supply,
 }
 
 enum Supply {
-    Many(Turnover),
+    Many,
     /// The lock is held while connecting, so that two attempts cannot both succeed.
     Single {
         opened: Mutex<bool>,
@@ -55,7 +55,8 @@ impl<M: ManageConnection> Adapter<M> {
             manager,
             customizer: Box::new(NopConnectionCustomizer),
             classify: Box::new(|_| Failure::Transient),
-            supply: Supply::Many(Turnover::new()),
+            in_memory: is_sqlite::<M>(),
+            supply: Supply::Many,
         }
     }
 
@@ -80,22 +81,30 @@ impl<M: ManageConnection> Adapter<M> {
         self
     }
 
-    /// Starts a pool of one connection that is never replaced, for an in-memory SQLite database or
-    /// diesel's test transaction.
+    /// Says whether the database may live in its connections. r2d2's trait cannot tell, so the
+    /// default is `true` for every connection type with `sqlite` in its path, and for no other.
     ///
-    /// The pool does not ping, retire or abandon that connection. It still closes it after a
-    /// borrower's panic, a `has_broken` that says so, [`discard`](crate::Pooled::discard) or
-    /// [`invalidate`](Pool::invalidate). From then on every checkout fails with
-    /// [`Error::NotReplaced`]: no setting of the builder's makes it open a second one.
+    /// If so, the pool [keeps its connections](Manager::holds_data), and a SQLite connection also
+    /// outlives a borrower's panic unless `has_broken` objects. Pass `false` for a SQLite file that
+    /// needs `max_lifetime`, `max_uses` or a pool that shrinks.
+    #[must_use]
+    pub fn in_memory(mut self, in_memory: bool) -> Self {
+        self.in_memory = in_memory;
+        self
+    }
+
+    /// Starts a pool of one connection that is never replaced, for SQLite's `:memory:` or diesel's
+    /// test transaction.
+    ///
+    /// The pool treats that connection as [`in_memory`](Self::in_memory), and never abandons it.
+    /// If it is lost all the same, as to `has_broken`, [`discard`](crate::Pooled::discard) or
+    /// [`invalidate`](Pool::invalidate), every later checkout fails with [`Error::NotReplaced`]: no
+    /// setting of the builder's makes the pool open a second one.
     pub fn single_connection(mut self) -> Builder<Self> {
         let opened = Mutex::new(false);
         self.supply = Supply::Single { opened };
-        Pool::builder(self)
-            .min_size(1)
+        Pool::builder(self.in_memory(true))
             .max_size(1)
-            .max_lifetime(None)
-            .keepalive(None)
-            .check_after(Duration::MAX)
             .check_timeout(Duration::MAX)
             .connect_timeout(Duration::MAX)
     }
@@ -120,7 +129,7 @@ impl<M: ManageConnection> Manager for Adapter<M> {
 
     fn connect(&self, _timeout: Duration) -> Result<M::Connection, Error> {
         match &self.supply {
-            Supply::Many(turnover) => self.open().inspect(|_| turnover.on_open::<M::Connection>()),
+            Supply::Many => self.open(),
             Supply::Single { opened } => {
                 let mut opened = opened.lock();
                 if *opened {
@@ -136,10 +145,17 @@ impl<M: ManageConnection> Manager for Adapter<M> {
         checked.map_err(|error| Error::manager(&error, Failure::Transient))
     }
 
-    fn close(&self, conn: M::Connection, _timeout: Duration) {
-        if let Supply::Many(turnover) = &self.supply {
-            turnover.closed.fetch_add(1, Relaxed);
+    /// The pool calls this only after a borrower's panic. diesel's `has_broken` says yes on any
+    /// thread that is panicking, but here on a worker it looks at the connection.
+    fn reset(&self, conn: &mut M::Connection, timeout: Duration) -> Result<(), Error> {
+        let is_replaceable = Self::resets_after_panic() && !self.in_memory;
+        if is_replaceable || self.manager.has_broken(conn) {
+            return Err(Error::Unfit);
         }
+        self.check(conn, timeout)
+    }
+
+    fn close(&self, conn: M::Connection, _timeout: Duration) {
         self.customizer.on_release(conn);
     }
 
@@ -147,7 +163,12 @@ impl<M: ManageConnection> Manager for Adapter<M> {
         match error {
             Error::Manager(text) => text.failure,
             Error::NotReplaced => Failure::Permanent,
+            Error::Unfit => Failure::Transient,
         }
+    }
+
+    fn is_isolated(&self, error: &Error) -> bool {
+        matches!(error, Error::Unfit)
     }
 
     fn on_release(&self, conn: &mut M::Connection) -> Release {
@@ -156,6 +177,14 @@ impl<M: ManageConnection> Manager for Adapter<M> {
         } else {
             Release::Reuse
         }
+    }
+
+    fn holds_data(&self) -> bool {
+        self.in_memory
+    }
+
+    fn resets_after_panic() -> bool {
+        is_sqlite::<M>()
     }
 }
 
@@ -166,51 +195,44 @@ impl<M: ManageConnection> fmt::Debug for Adapter<M> {
     }
 }
 
-/// Notices when a pool starts again from no connections, which no in-memory database survives.
-///
-/// r2d2's trait does not say where a database lives, so this can only warn.
-struct Turnover {
-    opened: AtomicUsize,
-    closed: AtomicUsize,
-    warning: Once,
+/// Goes by the name, since depending on a driver would tie users to one version of it.
+fn is_sqlite<M: ManageConnection>() -> bool {
+    let name = any::type_name::<M::Connection>();
+    name.to_ascii_lowercase().contains("sqlite")
 }
 
-impl Turnover {
-    fn new() -> Self {
-        Self {
-            opened: AtomicUsize::new(0),
-            closed: AtomicUsize::new(0),
-            warning: Once::new(),
-        }
-    }
-
-    fn on_open<C>(&self) {
-        let earlier = self.opened.fetch_add(1, Relaxed);
-        let all_replaced = earlier > 0 && self.closed.load(Relaxed) >= earlier;
-        if all_replaced && any::type_name::<C>().to_lowercase().contains("sqlite") {
-            self.warning.call_once(|| {
-                log::warn!(
-                    "a pool replaced its last SQLite connection. A file is unaffected, but a \
-                     `:memory:` database is now empty: use `Adapter::single_connection` for one"
-                );
-            });
-        }
-    }
-}
-
-/// Why an [`Adapter`] has no connection to offer.
-#[derive(Clone, Debug, thiserror::Error)]
+/// Why an [`Adapter`] has no connection to offer. `{:#}` prints its sources too.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// The r2d2 manager or its customizer failed.
-    #[error(transparent)]
     Manager(ErrorText),
     /// The one connection of [`Adapter::single_connection`] is gone.
-    #[error(
-        "the pool's single connection is never replaced, and is gone: a borrower panicked, left \
-         it broken, discarded or detached it, or the pool was invalidated"
-    )]
     NotReplaced,
+    /// A connection is not to be used again after its borrower's panic.
+    Unfit,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manager(text) => text.fmt(f),
+            Self::NotReplaced => f.write_str(
+                "the pool's single connection is never replaced, and is gone: a borrower panicked, \
+                 left it broken, discarded or detached it, or the pool was invalidated",
+            ),
+            Self::Unfit => f.write_str("the connection's borrower panicked"),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Manager(text) => text.source(),
+            Self::NotReplaced | Self::Unfit => None,
+        }
+    }
 }
 
 impl Error {
@@ -220,6 +242,8 @@ impl Error {
 }
 
 /// The message of an error that may not be `Send`, with one such copy for each of its sources.
+///
+/// A source that the message already quotes is left out.
 #[derive(Clone, Debug)]
 pub struct ErrorText {
     message: String,
@@ -231,9 +255,14 @@ impl ErrorText {
     fn new(error: &dyn std::error::Error, failure: Failure) -> Self {
         #[expect(deprecated, reason = "older drivers implement only `cause`")]
         let source = error.source().or_else(|| error.cause());
+        let message = error.to_string();
+        let source = match source.map(|source| Self::new(source, failure)) {
+            Some(quoted) if message.contains(&quoted.message) => quoted.source,
+            source => source.map(Box::new),
+        };
         Self {
-            message: error.to_string(),
-            source: source.map(|source| Box::new(Self::new(source, failure))),
+            message,
+            source,
             failure,
         }
     }
@@ -241,6 +270,9 @@ impl ErrorText {
 
 impl fmt::Display for ErrorText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            return Chain(self).fmt(f);
+        }
         f.write_str(&self.message)
     }
 }

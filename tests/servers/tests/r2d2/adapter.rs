@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use std::{fmt, iter};
 
 use ebbpool::r2d2::Adapter;
-use ebbpool::{Failure, Manager, Pool};
+use ebbpool::{CloseReason, Failure, Manager, Pool};
 use r2d2::{CustomizeConnection, ManageConnection};
 use server_tests::PATIENCE;
 
@@ -50,6 +50,12 @@ impl Recorder {
             return Ok(());
         }
         let cause = Local("login", Some(Rc::new(Local("bad password", None))));
+        // Many drivers quote a cause in their own message.
+        let name = if name == "is_valid" {
+            "is_valid: login"
+        } else {
+            name
+        };
         Err(Local(name, Some(Rc::new(cause))))
     }
 }
@@ -112,6 +118,36 @@ fn an_error_that_is_not_send_keeps_its_whole_chain() {
         let chain = Vec::from_iter(chain.map(ToString::to_string));
         assert_eq!(chain, [failing, "login", "bad password"]);
     }
+}
+
+#[test]
+fn an_error_names_each_cause_once() {
+    for (failing, chain) in [
+        ("connect", "connect: login: bad password"),
+        ("on_acquire", "on_acquire: login: bad password"),
+    ] {
+        let error = Recorder::failing(failing)
+            .adapter()
+            .connect(PATIENCE)
+            .unwrap_err();
+        assert_eq!([format!("{error}"), format!("{error:#}")], [failing, chain]);
+    }
+    let error = Recorder::failing("is_valid")
+        .adapter()
+        .check(&mut (), PATIENCE)
+        .unwrap_err();
+    assert_eq!(error.to_string(), "is_valid: login");
+    assert_eq!(error.source().unwrap().to_string(), "bad password");
+}
+
+#[test]
+fn a_connection_that_holds_no_data_is_closed_after_a_panic() {
+    let pool = Pool::builder(Recorder::default().adapter())
+        .build()
+        .unwrap();
+    crate::panic_while_borrowing(&pool);
+    pool.close(PATIENCE);
+    assert_eq!(pool.stats().counts.closes(CloseReason::Panicked), 1);
 }
 
 #[test]

@@ -1,11 +1,10 @@
-//! A database that lives inside its connection never turns into an empty one silently.
+//! A database that lives inside its connections is not lost to the pool.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
 use ebbpool::r2d2::{Adapter, Error};
-use ebbpool::{Builder, Manager, Pool, Pooled};
+use ebbpool::{Builder, CloseReason, Manager, Pool, Pooled};
 use r2d2_sqlite::SqliteConnectionManager;
 use server_tests::eventually;
 
@@ -50,8 +49,7 @@ fn the_data_survives_contention_and_a_quiet_spell() {
 
 #[test]
 fn once_the_connection_is_gone_every_checkout_says_so() {
-    let losses: [fn(&Pool<Sqlite>); 4] = [
-        |pool| panic_while_borrowing(pool),
+    let losses: [fn(&Pool<Sqlite>); 3] = [
         |pool| Pooled::discard(pool.get().unwrap()),
         |pool| drop(Pooled::detach(pool.get().unwrap())),
         Pool::invalidate,
@@ -66,21 +64,6 @@ fn once_the_connection_is_gone_every_checkout_says_so() {
 }
 
 #[test]
-fn settings_that_retire_the_connection_lead_to_an_error_and_no_second_one() {
-    let preset = || adapter().single_connection();
-    for builder in [
-        preset().max_lifetime(Some(50 * MOMENT)),
-        preset().max_uses(Some(5)),
-    ] {
-        let pool = filled(builder);
-        eventually("the connection is retired", || {
-            pool.get().map(|conn| assert_eq!(rows(&conn), 1)).is_err()
-        });
-        assert!(is_gone(&pool));
-    }
-}
-
-#[test]
 fn a_larger_size_still_shares_the_one_connection() {
     let pool = filled(adapter().single_connection());
     pool.resize(1, 4).unwrap();
@@ -90,45 +73,69 @@ fn a_larger_size_still_shares_the_one_connection() {
     assert_eq!(rows(&pool.get().unwrap()), 1);
 }
 
+/// Settings under which any other pool would soon close every connection.
+fn restless(builder: Builder<Sqlite>) -> Builder<Sqlite> {
+    let builder = builder.max_lifetime(Some(MOMENT)).max_uses(Some(2));
+    builder.min_size(0).shrink_after(MOMENT)
+}
+
+fn shared_cache(name: &str) -> Sqlite {
+    let uri = format!("file:{name}?mode=memory&cache=shared");
+    Adapter::new(SqliteConnectionManager::file(uri))
+}
+
 #[test]
-fn without_the_preset_the_loss_is_logged_once() {
-    struct Warnings(AtomicUsize);
-
-    impl log::Log for Warnings {
-        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-            true
-        }
-
-        fn log(&self, record: &log::Record<'_>) {
-            let is_ours = record
-                .args()
-                .to_string()
-                .contains("`Adapter::single_connection`");
-            if is_ours && thread::current().name() == Some("forgetful") {
-                self.0.fetch_add(1, SeqCst);
-            }
-        }
-
-        fn flush(&self) {}
+fn the_data_survives_a_borrowers_panic() {
+    for builder in [
+        Pool::builder(adapter()).max_size(1),
+        Pool::builder(shared_cache("panic")).max_size(1),
+        adapter().single_connection(),
+    ] {
+        let pool = filled(builder);
+        panic_while_borrowing(&pool);
+        assert_eq!(rows(&pool.get().unwrap()), 1);
     }
+}
 
-    static WARNINGS: Warnings = Warnings(AtomicUsize::new(0));
-    log::set_logger(&WARNINGS).unwrap();
-    log::set_max_level(log::LevelFilter::Warn);
-
-    // The logger hears every test, so this one calls the manager from a thread with a known name.
-    let forgetful = thread::Builder::new().name("forgetful".into()).spawn(|| {
-        let adapter = adapter();
-        let open = || adapter.connect(MOMENT).unwrap();
-        let (first, second) = (open(), open());
-        adapter.close(first, MOMENT);
-        adapter.close(open(), MOMENT);
-        assert_eq!(WARNINGS.0.load(SeqCst), 0);
-        adapter.close(second, MOMENT);
-        for _ in 0..2 {
-            adapter.close(open(), MOMENT);
-            assert_eq!(WARNINGS.0.load(SeqCst), 1);
+#[test]
+fn the_data_survives_the_pools_housekeeping() {
+    for builder in [
+        Pool::builder(adapter()).max_size(1),
+        Pool::builder(shared_cache("housekeeping")),
+        adapter().single_connection(),
+    ] {
+        let pool = filled(restless(builder));
+        for _ in 0..4 {
+            thread::sleep(10 * MOMENT);
+            assert_eq!(rows(&pool.get().unwrap()), 1);
         }
+        assert_eq!(pool.stats().counts.connects, 1);
+    }
+}
+
+#[test]
+fn borrowers_who_take_turns_share_one_database_in_a_default_pool() {
+    let pool = Pool::builder(adapter()).build().unwrap();
+    pool.warm_up(Duration::MAX).unwrap();
+    pool.get().unwrap().execute_batch(CREATE).unwrap();
+    // The second pause is longer than the usual `check_after`.
+    for pause in [0, 1200, 0] {
+        thread::sleep(Duration::from_millis(pause));
+        (0..100).for_each(|_| assert_eq!(rows(&pool.get().unwrap()), 1));
+    }
+}
+
+#[test]
+fn a_database_that_is_said_to_be_on_disk_has_its_connections_replaced() {
+    let builder = || Pool::builder(adapter().in_memory(false)).max_size(1);
+    let pool = builder().build().unwrap();
+    panic_while_borrowing(&pool);
+    let _next = pool.get().unwrap();
+    assert_eq!(pool.stats().counts.connects, 2);
+
+    let pool = builder().max_lifetime(Some(MOMENT)).build().unwrap();
+    eventually("a connection is retired", || {
+        drop(pool.get().unwrap());
+        pool.stats().counts.closes(CloseReason::MaxLifetime) > 0
     });
-    forgetful.unwrap().join().unwrap();
 }

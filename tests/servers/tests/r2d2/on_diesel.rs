@@ -52,7 +52,7 @@ fn leave_a_transaction_open(pool: &Pool<Diesel>) {
 fn a_finished_transaction_is_kept_and_one_left_open_is_not() {
     let (_folder, url) = database();
     let pool = Pool::builder(adapter(&url)).max_size(1).build().unwrap();
-    pool.get().unwrap().transaction(insert).unwrap();
+    (*pool.get().unwrap()).transaction(insert).unwrap();
     assert_eq!(rows(&pool), 2);
     leave_a_transaction_open(&pool);
     assert_eq!(rows(&pool), 2);
@@ -77,5 +77,17 @@ fn an_in_memory_database_that_diesel_calls_broken_is_not_replaced() {
     pool.get().unwrap().batch_execute(CREATE).unwrap();
     assert_eq!(rows(&pool), 1);
     leave_a_transaction_open(&pool);
+    assert!(is_gone(&pool));
+}
+
+#[test]
+fn after_a_panic_an_in_memory_database_stays_unless_a_transaction_is_open() {
+    let pool = adapter(":memory:").single_connection().build().unwrap();
+    pool.get().unwrap().batch_execute(CREATE).unwrap();
+    panic_while_borrowing(&pool);
+    assert_eq!(rows(&pool), 1);
+
+    let panics = |_: &mut SqliteConnection| -> QueryResult<()> { panic!("a borrower's bug") };
+    std::panic::catch_unwind(|| (*pool.get().unwrap()).transaction(panics)).unwrap_err();
     assert!(is_gone(&pool));
 }
