@@ -11,32 +11,89 @@
 //! Names that start with `db.client.connection` are OpenTelemetry's. The rest start with `ebbpool`.
 //! A checkout does no work for any of them.
 
-use std::collections::BTreeSet;
-use std::fmt;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+use std::{fmt, ptr};
 
 use metrics::{Label, Unit};
 use parking_lot::Mutex;
 
-use crate::{CloseReason, Counts, Histogram, Manager, Pool, Stats, Status};
+use crate::{CloseReason, Counts, Histogram, Manager, Pool, Stats, Status, Verdict};
 
 /// The most values that one `publish` records in a histogram. Recorders take them one at a time.
 const MAX_SAMPLES: u64 = 4096;
 
 /// The pool labels now in use. Two pools with one label would overwrite each other's gauges.
-static NAMES: Mutex<BTreeSet<Arc<str>>> = Mutex::new(BTreeSet::new());
+static LABELS: Mutex<BTreeSet<Arc<str>>> = Mutex::new(BTreeSet::new());
+
+/// What has been published, by the name that was asked for and the pool's address. It outlives the
+/// publishers, as the recorder's counters do.
+static PROGRESS: Mutex<BTreeMap<(String, usize), SharedProgress>> = Mutex::new(BTreeMap::new());
+
+type SharedProgress = Arc<Mutex<Progress>>;
+
+/// How far one pool's figures have been published under one name.
+#[derive(Default)]
+struct Progress {
+    /// The figures last published, and a moment just after they were taken.
+    published: Option<(Stats, Instant)>,
+    label: Weak<PoolLabel>,
+}
+
+impl Progress {
+    /// Returns what has happened since the last call, and takes it as published.
+    fn advance(&mut self, pool: &Pool<impl Manager>) -> Stats {
+        let earlier = self.published.take();
+        let earlier = earlier.map(|(stats, taken)| (stats, taken.elapsed()));
+        let stats = pool.stats();
+        let interval = match earlier {
+            // A new pool can have the address of one that is gone, but is then younger than `since`.
+            // The same pool is older by its earlier age, half of which is a margin for the clock.
+            Some((earlier, since)) if stats.elapsed >= since + earlier.elapsed / 2 => {
+                &stats - &earlier
+            }
+            _ => stats.clone(),
+        };
+        self.published = Some((stats, Instant::now()));
+        interval
+    }
+}
+
+/// A label that no other pool has, until this is dropped.
+struct PoolLabel(Arc<str>);
+
+impl PoolLabel {
+    fn claim(name: &str) -> Self {
+        let mut labels = LABELS.lock();
+        let (mut unique, mut number) = (Arc::from(name), 1);
+        while !labels.insert(Arc::clone(&unique)) {
+            number += 1;
+            unique = format!("{name}-{number}").into();
+        }
+        Self(unique)
+    }
+}
+
+impl Drop for PoolLabel {
+    fn drop(&mut self) {
+        LABELS.lock().remove(&self.0);
+    }
+}
 
 /// Sends one pool's figures to the current recorder whenever it is asked to.
 ///
-/// It holds a handle to the pool, and so keeps it open.
+/// It holds a handle to the pool, and so keeps it open. Publishers of one pool under one name
+/// carry on from each other, so no event is counted twice.
 pub struct Publisher<M: Manager> {
+    // Declared first, so that the label is free before another pool can take this one's address.
+    label: Arc<PoolLabel>,
     pool: Pool<M>,
-    name: Arc<str>,
-    published: Mutex<Stats>,
+    progress: SharedProgress,
 }
 
 impl<M: Manager> Publisher<M> {
-    /// Labels the figures with the pool's [name](crate::Builder::name). If another publisher has
+    /// Labels the figures with the pool's [name](crate::Builder::name). If another pool has
     /// that label, this one adds `-2`, `-3` and so on.
     #[must_use]
     pub fn new(pool: &Pool<M>) -> Self {
@@ -46,16 +103,18 @@ impl<M: Manager> Publisher<M> {
     /// The same, with `name` in place of the pool's.
     #[must_use]
     pub fn named(pool: &Pool<M>, name: &str) -> Self {
-        let mut names = NAMES.lock();
-        let (mut unique, mut number) = (Arc::from(name), 1);
-        while !names.insert(Arc::clone(&unique)) {
-            number += 1;
-            unique = format!("{name}-{number}").into();
-        }
+        let key = (name.to_owned(), ptr::from_ref(pool.manager()).addr());
+        let progress = Arc::clone(PROGRESS.lock().entry(key).or_default());
+        let label = {
+            let shared = &mut progress.lock().label;
+            let label = (shared.upgrade()).unwrap_or_else(|| Arc::new(PoolLabel::claim(name)));
+            *shared = Arc::downgrade(&label);
+            label
+        };
         Self {
+            label,
             pool: pool.clone(),
-            name: unique,
-            published: Mutex::default(),
+            progress,
         }
     }
 
@@ -65,30 +124,23 @@ impl<M: Manager> Publisher<M> {
     /// interval's distribution, so above that its count and sum fall short.
     pub fn publish(&self) {
         // Held throughout, so that an older snapshot cannot overwrite a newer one's gauges.
-        let mut published = self.published.lock();
-        let stats = self.pool.stats();
-        let interval = &stats - &*published;
-        *published = stats;
+        let mut progress = self.progress.lock();
+        let interval = progress.advance(&self.pool);
 
-        let pool_name = Label::new("db.client.connection.pool.name", Arc::clone(&self.name));
+        let pool_name = Label::new("db.client.connection.pool.name", Arc::clone(&self.label.0));
         let series = Series(vec![pool_name]);
         series.sizes(&interval.status);
         series.counts(&interval.counts);
         series.times(&interval);
         series.load(&interval);
-    }
-}
-
-impl<M: Manager> Drop for Publisher<M> {
-    fn drop(&mut self) {
-        NAMES.lock().remove(&self.name);
+        series.verdict(self.pool.diagnose().verdict());
     }
 }
 
 impl<M: Manager> fmt::Debug for Publisher<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Publisher")
-            .field("name", &self.name)
+            .field("name", &self.label.0)
             .finish_non_exhaustive()
     }
 }
@@ -112,7 +164,8 @@ impl Series {
         ] {
             self.with("state", state).level("ebbpool.calls", "Calls into the manager", count);
         }
-        self.level("db.client.connection.max", "The limit on the pool's size", status.max_size);
+        self.level("db.client.connection.limit", "The limit on the pool's size", status.max_size);
+        self.level("db.client.connection.max", "Deprecated: use the limit", status.max_size);
         self.level("db.client.connection.idle.max", "The most that can be idle", status.max_size);
         self.level("db.client.connection.idle.min", "The size when quiet", status.min_size);
         self.level("db.client.connection.pending_requests", "Callers waiting", status.waiting);
@@ -159,6 +212,15 @@ impl Series {
             ("ebbpool.idleness", "The average idle share that shrinks the pool", stats.idleness),
         ] {
             self.gauge(name, help, Unit::Count, share);
+        }
+    }
+
+    /// Sets every verdict, so that the one that held before falls to 0.
+    fn verdict(&self, current: Verdict) {
+        for &verdict in Verdict::ALL {
+            let series = self.with("verdict", verdict);
+            let holds = usize::from(verdict == current);
+            series.level("ebbpool.verdict", "1 for the diagnosis that holds", holds);
         }
     }
 

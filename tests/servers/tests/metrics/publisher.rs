@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ebbpool::metrics::Publisher;
 use ebbpool::r2d2::Adapter;
-use ebbpool::{Pool, Pooled};
+use ebbpool::{Pool, Pooled, Verdict};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use prometheus_parse::{Scrape, Value};
 use r2d2_sqlite::SqliteConnectionManager;
@@ -65,6 +65,7 @@ fn gauges_follow_the_pool_and_each_event_is_counted_once() {
     exporter.publish(&publisher);
     for (metric, label, expected) in [
         ("db_client_connection_count", "used", 0.0),
+        ("db_client_connection_limit", "events", 3.0),
         ("db_client_connection_max", "events", 3.0),
         ("db_client_connection_timeouts", "events", 2.0),
         ("db_client_connection_wait_time", "events", 3.0),
@@ -118,7 +119,7 @@ fn sampling_keeps_the_share_of_long_holds() {
 #[test]
 fn pools_with_one_name_do_not_overwrite_each_other() {
     let exporter = Exporter::new();
-    let max_size = |name| exporter.read("db_client_connection_max", name);
+    let max_size = |name| exporter.read("db_client_connection_limit", name);
     let twins = [1, 2].map(|size| Publisher::new(&pool("twin", size)));
     twins.iter().for_each(|twin| exporter.publish(twin));
     assert_eq!([max_size("twin"), max_size("twin-2")], [[1.0], [2.0]]);
@@ -126,4 +127,57 @@ fn pools_with_one_name_do_not_overwrite_each_other() {
     drop(twins);
     exporter.publish(&Publisher::new(&pool("twin", 3)));
     assert_eq!(max_size("twin"), [3.0]);
+}
+
+#[test]
+fn a_publisher_that_is_made_again_carries_on() {
+    let (exporter, pool) = (Exporter::new(), pool("again", 1));
+    let assert_counted = |expected| {
+        assert_eq!(exporter.read("ebbpool_checkouts", "again"), [expected]);
+        let waits = exporter.read("db_client_connection_wait_time", "again");
+        assert_eq!(waits.last(), Some(&expected));
+    };
+    (0..3).for_each(|_| drop(pool.get().unwrap()));
+    (0..3).for_each(|_| exporter.publish(&Publisher::new(&pool)));
+    assert_counted(3.0);
+
+    // The new one is made while the old one lives, as in an assignment.
+    let old = Publisher::new(&pool);
+    drop(pool.get().unwrap());
+    exporter.publish(&Publisher::new(&pool.clone()));
+    exporter.publish(&old);
+    assert_counted(4.0);
+    assert!(!exporter.0.handle().render().contains("again-2"));
+}
+
+#[test]
+fn a_pool_that_replaces_another_adds_to_its_counters() {
+    let exporter = Exporter::new();
+    // The allocator gives many of these the address of an earlier one.
+    for _ in 0..20 {
+        let pool = pool("rebuilt", 1);
+        drop(pool.get().unwrap());
+        std::thread::sleep(Duration::from_millis(50));
+        exporter.publish(&Publisher::new(&pool));
+    }
+    assert_eq!(exporter.read("ebbpool_checkouts", "rebuilt"), [20.0]);
+}
+
+#[test]
+fn exactly_the_verdict_that_holds_is_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let manager = SqliteConnectionManager::file(folder.path().join("missing/tides.db"));
+    let pool = Pool::builder(Adapter::new(manager))
+        .name("ill")
+        .build()
+        .unwrap();
+    let (exporter, publisher) = (Exporter::new(), Publisher::new(&pool));
+    let raised = || {
+        exporter.publish(&publisher);
+        let is_raised = |v: &&Verdict| exporter.read("ebbpool_verdict", &v.to_string()) == [1.0];
+        Vec::from_iter(Verdict::ALL.iter().filter(is_raised).copied())
+    };
+    assert_eq!(raised(), [Verdict::Healthy]);
+    pool.get().unwrap_err();
+    assert_eq!(raised(), [Verdict::ServerUnreachable]);
 }
