@@ -29,14 +29,16 @@
 //!
 //! # Features
 //!
-//! Each adds the module of its name. All are off by default.
+//! All are off by default.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `postgres` | A manager for the `postgres` crate, which embeds tokio in each client |
 //! | `imap` | A manager for the `imap` crate, with rustls |
 //! | `r2d2` | An adapter for any r2d2 manager |
+//! | `diesel` | diesel's connection traits for [`Pooled`], and `r2d2` |
 //! | `metrics` | Export through the `metrics` crate |
+//! | `serde` | `Settings` from a file, and `Serialize` for [`Status`], [`Stats`] and [`Diagnosis`] |
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 mod builder;
@@ -50,9 +52,13 @@ mod policy;
 mod pool;
 mod pooled;
 mod runtime;
+#[cfg(feature = "serde")]
+mod serde;
 mod sync;
 
 pub mod capacity;
+#[cfg(feature = "diesel")]
+pub mod diesel;
 #[cfg(feature = "imap")]
 pub mod imap;
 #[cfg(feature = "metrics")]
@@ -74,6 +80,9 @@ pub use policy::{Decision, Discipline, Tuning};
 pub use pool::Pool;
 pub use pooled::Pooled;
 
+#[cfg(feature = "serde")]
+pub use self::serde::Settings;
+
 /// Runs the manual's code as doctests.
 #[cfg(doctest)]
 #[cfg_attr(feature = "postgres", doc = include_str!("../README.md"))]
@@ -81,6 +90,7 @@ pub use pooled::Pooled;
 #[cfg_attr(feature = "imap", doc = include_str!("../docs/imap.md"))]
 #[cfg_attr(feature = "r2d2", doc = include_str!("../docs/from-r2d2.md"))]
 #[cfg_attr(feature = "metrics", doc = include_str!("../docs/metrics.md"))]
+#[cfg_attr(feature = "serde", doc = include_str!("../docs/settings.md"))]
 #[doc = include_str!("../docs/behaviour.md")]
 #[doc = include_str!("../docs/operating.md")]
 #[doc = include_str!("../docs/sizing.md")]

@@ -52,7 +52,8 @@ fn leave_a_transaction_open(pool: &Pool<Diesel>) {
 fn a_finished_transaction_is_kept_and_one_left_open_is_not() {
     let (_folder, url) = database();
     let pool = Pool::builder(adapter(&url)).max_size(1).build().unwrap();
-    (*pool.get().unwrap()).transaction(insert).unwrap();
+    let inserted = pool.get().unwrap().transaction(|conn| insert(conn));
+    assert_eq!(inserted, Ok(1));
     assert_eq!(rows(&pool), 2);
     leave_a_transaction_open(&pool);
     assert_eq!(rows(&pool), 2);
