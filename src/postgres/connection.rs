@@ -2,30 +2,128 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
+use std::time::{Duration, Instant};
 
-use postgres::Client;
+use postgres::{Client, Error};
 
-use super::cache::{Cache, Cached};
+use super::fast_path::FastPath;
+use super::generic_client::query_methods;
+use super::generic_client::sealed::{Parts, Sealed};
+use super::session::Session;
+use super::wire::Cleanup;
+use super::{Cached, CancelToken, Transaction, TransactionBuilder};
 
-/// A [`Client`] with a cache of prepared statements.
+/// How long the definitions of custom types and kept plans are trusted.
+const DEFINITIONS_LAST: Duration = Duration::from_secs(4);
+
+/// A [`Client`] whose queries take one round trip. It derefs to that type for the other methods.
 pub struct Connection {
-    pub(super) client: Client,
-    pub(super) cache: Cache,
-    /// Whether, since the last reset, a transaction may have begun or the session may have ended.
-    pub(super) is_in_doubt: bool,
+    pub(super) session: Session,
+    /// What follows each loan.
+    pub(super) cleanup: Cleanup,
+    /// The last call that was made outside a transaction, and so began any that is open.
+    pub(super) last_call: Option<&'static Location<'static>>,
+    /// Whether a deadline or a cancel request may have kept the borrower from ending a transaction.
+    pub(super) was_interrupted: bool,
+    fast_path: FastPath,
+    definitions_expire: Instant,
 }
 
 impl Connection {
-    /// Runs statements through the cache: one round trip where `query(&str)` takes two.
-    ///
-    /// The cache keeps statements that read or write rows, and prepares any other each time.
+    pub(super) fn new(session: Session, cleanup: Cleanup, kept_plans: usize) -> Self {
+        Self {
+            fast_path: FastPath::new(&session, kept_plans),
+            session,
+            cleanup,
+            last_call: None,
+            was_interrupted: false,
+            definitions_expire: Instant::now() + DEFINITIONS_LAST,
+        }
+    }
+
+    query_methods!(pub, Fresh, Self::__parts);
+
+    /// Runs statements whose plans the server keeps.
     pub fn cached(&mut self) -> Cached<'_> {
         Cached(self)
     }
 
-    /// Gives up the cache, for a connection that was detached from its pool.
+    /// Begins a transaction, like [`Client::transaction`]. The server hears of it with the first
+    /// statement.
+    ///
+    /// # Errors
+    ///
+    /// The connection is closed, or its deadline has passed.
+    #[track_caller]
+    pub fn transaction(&mut self) -> Result<Transaction<'_>, Error> {
+        self.__parts().transaction()
+    }
+
+    /// Begins a transaction with options, like [`Client::build_transaction`].
+    #[track_caller]
+    pub fn build_transaction(&mut self) -> TransactionBuilder<'_> {
+        let Parts { driver, fast_path } = self.__parts();
+        let driver = driver.build_transaction();
+        TransactionBuilder { driver, fast_path }
+    }
+
+    /// Ends every call of this loan at `deadline`.
+    ///
+    /// A query that is running then is cancelled on the server, and fails with SQLSTATE 57014. If
+    /// the server does not answer within 250 ms and the time that the login took, the socket is
+    /// closed. Later calls fail without being sent, and a later deadline no longer changes that.
+    pub fn set_deadline(&mut self, deadline: Instant) {
+        self.session.set_deadline(deadline);
+    }
+
+    /// A token that cancels this loan's running query from another thread. The token of the
+    /// driver's own [`Client`] does not work.
+    pub fn cancel_token(&self) -> CancelToken {
+        self.session.canceller.token()
+    }
+
+    /// The value that the server last reported for a parameter, such as `server_version` or
+    /// `in_hot_standby`. A change arrives with the next reply.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        self.session.parameter(name)
+    }
+
+    /// The driver's own client, for code that needs that very type.
+    #[track_caller]
+    pub fn client(&mut self) -> &mut Client {
+        self.__parts().driver
+    }
+
+    /// The driver's own client, for a connection that was detached from its pool.
     pub fn into_client(self) -> Client {
-        self.client
+        self.session.client
+    }
+}
+
+impl Sealed for Connection {
+    type Driver = Client;
+
+    fn __parts(&mut self) -> Parts<'_, Client> {
+        let state = self.session.wire.lock();
+        if !state.protocol.is_in_transaction() {
+            self.last_call = Some(Location::caller());
+        }
+        let must_keep_types = state.protocol.facts.streams_custom_types;
+        drop(state);
+
+        let now = Instant::now();
+        if now >= self.definitions_expire {
+            self.definitions_expire = now + DEFINITIONS_LAST;
+            self.fast_path.forget_definitions();
+            if !must_keep_types {
+                self.session.client.clear_type_cache();
+            }
+        }
+        Parts {
+            driver: &mut self.session.client,
+            fast_path: Some(&mut self.fast_path),
+        }
     }
 }
 
@@ -33,22 +131,22 @@ impl Deref for Connection {
     type Target = Client;
 
     fn deref(&self) -> &Client {
-        &self.client
+        &self.session.client
     }
 }
 
 impl DerefMut for Connection {
+    #[track_caller]
     fn deref_mut(&mut self) -> &mut Client {
-        self.is_in_doubt = true;
-        &mut self.client
+        self.client()
     }
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connection")
-            .field("closed", &self.client.is_closed())
-            .field("cache", &self.cache)
+            .field("closed", &self.is_closed())
+            .field("statements", &self.fast_path)
             .finish()
     }
 }

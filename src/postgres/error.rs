@@ -1,18 +1,22 @@
 //! Why a connect, check or reset failed, and what that says about the next connect.
 
 use std::error::Error as StdError;
-use std::{fmt, iter};
+use std::{fmt, io};
 
 use postgres::error::{DbError, SqlState};
 
+use super::wire::Refusal;
 use crate::Failure;
+use crate::insight::Chain;
 
 pub(super) type BoxError = Box<dyn StdError + Send + Sync>;
 
+pub(super) const TIMEOUT: &str = "timeout waiting for the server";
+
 /// A failure of a [`PostgresManager`](super::PostgresManager).
 ///
-/// The driver's error is its `source()`. That one displays as just "db error", so this one spells
-/// out the reason.
+/// It displays what the manager was doing, and its `source()` is the cause. `{:#}` gives both, down
+/// to the server's own words.
 #[derive(Debug)]
 pub struct Error {
     step: Step,
@@ -24,18 +28,18 @@ pub struct Error {
 pub(super) enum Step {
     #[error("cannot get the connection settings")]
     Configure,
+    #[error("invalid connection settings")]
+    Validate,
     #[error("cannot connect to PostgreSQL at {0}")]
     Connect(String),
-    #[error("cannot prepare the session's reset")]
-    Install,
     #[error("the set-up SQL failed")]
     SetUp,
     #[error("the ping failed")]
     Check,
     #[error("the reset failed")]
     Reset,
-    #[error("the session lost its prepared statements, as after DEALLOCATE ALL or DISCARD ALL")]
-    Deallocated,
+    #[error("the session cannot be lent again")]
+    Retire,
 }
 
 impl Step {
@@ -48,7 +52,7 @@ impl Step {
 }
 
 impl Error {
-    /// The driver's error, unless it was the closure that supplies the settings that failed.
+    /// The driver's error, if it was the driver that failed.
     pub fn as_postgres(&self) -> Option<&postgres::Error> {
         self.source.downcast_ref()
     }
@@ -63,14 +67,25 @@ impl Error {
             Some(error) => error
                 .as_db_error()
                 .map_or_else(|| client_failure(&reason(error)), server_failure),
+            None if matches!(self.step, Step::Validate) => Failure::Permanent,
             None => Failure::Transient,
         }
+    }
+
+    /// Whether the server is well, and only this session is of no more use.
+    pub(super) fn is_isolated(&self) -> bool {
+        let io_error = self.source.source().and_then(|it| it.downcast_ref());
+        let cause = io_error.and_then(io::Error::get_ref);
+        matches!(self.step, Step::Retire) || cause.is_some_and(|cause| cause.is::<Refusal>())
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.step, reason(&*self.source))
+        match f.alternate() {
+            true => Chain(self).fmt(f),
+            false => self.step.fmt(f),
+        }
     }
 }
 
@@ -82,9 +97,7 @@ impl StdError for Error {
 
 /// An error and its causes, on one line.
 pub(super) fn reason(error: &(dyn StdError + 'static)) -> String {
-    let chain = iter::successors(Some(error), |error| (*error).source());
-    let texts: Vec<_> = chain.map(ToString::to_string).collect();
-    texts.join(": ")
+    Chain(error).to_string()
 }
 
 fn server_failure(error: &DbError) -> Failure {

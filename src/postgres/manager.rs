@@ -1,16 +1,20 @@
 //! Opens, checks and resets PostgreSQL connections.
 
 use std::fmt;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use postgres::config::Host;
+use postgres::error::DbError;
 use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres::{Config, Socket};
 
-use super::cache::{Cache, is_unknown_statement};
+use super::connect::{Connector, NoticeCallback};
 use super::error::{BoxError, Step};
-use super::reset::Script;
-use super::{Connection, Error, ParseError, Reset, parse_config};
+use super::reset::Policy;
+use super::session::Session;
+use super::transport::Tls;
+use super::{Connection, Error, ParseError, Reset, hosts, parse_config};
 use crate::{Failure, Manager, Release};
 
 /// A [`Manager`] of PostgreSQL connections. `T` is [`postgres::NoTls`] or any TLS connector.
@@ -20,9 +24,10 @@ use crate::{Failure, Manager, Release};
 pub struct PostgresManager<T> {
     config: Box<dyn Fn() -> Result<Config, BoxError> + Send + Sync>,
     tls: T,
-    setup: Vec<String>,
-    script: Script,
+    notice_callback: Option<NoticeCallback>,
+    policy: Policy,
     cache_capacity: usize,
+    abandoned_transactions: AtomicU64,
 }
 
 impl<T> PostgresManager<T> {
@@ -59,16 +64,17 @@ impl<T> PostgresManager<T> {
         Self {
             config: Box::new(config),
             tls,
-            setup: Vec::new(),
-            script: Script::new(Reset::default(), &[]),
+            notice_callback: None,
+            policy: Policy::default(),
             cache_capacity: 100,
+            abandoned_transactions: AtomicU64::new(0),
         }
     }
 
     /// Sets how much is cleared between borrowers. The default is [`Reset::Full`].
     #[must_use]
     pub fn reset_level(mut self, level: Reset) -> Self {
-        self.script = Script::new(level, &self.setup);
+        self.policy.level = level;
         self
     }
 
@@ -78,9 +84,8 @@ impl<T> PostgresManager<T> {
     /// Under [`Reset::Rollback`] it runs over its own effects, so write `IF NOT EXISTS`.
     #[must_use]
     pub fn setup(mut self, sql: impl Into<String>) -> Self {
-        self.setup.push(sql.into());
-        let level = self.script.level();
-        self.reset_level(level)
+        self.policy.setup.push(sql.into());
+        self
     }
 
     /// Sets how many statements [`Connection::cached`] keeps on each connection, dropping the
@@ -89,6 +94,61 @@ impl<T> PostgresManager<T> {
     pub fn cache_capacity(mut self, statements: usize) -> Self {
         self.cache_capacity = statements;
         self
+    }
+
+    /// Sets what receives the server's notices, in place of [`Config::notice_callback`]. That one
+    /// is lost if the `Config` names several hosts.
+    #[must_use]
+    pub fn notice_callback(mut self, callback: impl Fn(DbError) + Send + Sync + 'static) -> Self {
+        self.notice_callback = Some(Arc::new(callback));
+        self
+    }
+
+    /// How many connections were returned with a transaction open. Each is logged as a warning.
+    pub fn abandoned_transactions(&self) -> u64 {
+        self.abandoned_transactions.load(Relaxed)
+    }
+
+    /// Ends the borrower's request and transaction, and cleans the session. It takes a round trip.
+    fn restore(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
+        let failed = |error| Step::Reset.failed(error);
+        let start = Instant::now();
+        let session = &mut conn.session;
+        session.finish_request(timeout).map_err(failed)?;
+        if !(session.canceller).settle(timeout.saturating_sub(start.elapsed())) {
+            return Err(Step::Retire.failed("a cancel request may still reach it"));
+        }
+        if self.is_spent(session) {
+            return Err(Step::Retire.failed("it holds state or memory that no reset clears"));
+        }
+
+        let was_interrupted = std::mem::take(&mut conn.was_interrupted);
+        let is_open = session.wire.lock().protocol.is_in_transaction();
+        if is_open && (was_interrupted || self.policy.level != Reset::None) {
+            if !was_interrupted {
+                self.report_abandoned_transaction(conn);
+            }
+            (conn.session.client.batch_execute("ROLLBACK")).map_err(failed)?;
+        }
+        let session = &mut conn.session;
+        if session.traces().was_used {
+            session.clean(&conn.cleanup).map_err(failed)?;
+        }
+        session.ping().map_err(failed)
+    }
+
+    fn report_abandoned_transaction(&self, conn: &Connection) {
+        self.abandoned_transactions.fetch_add(1, Relaxed);
+        let place = (conn.last_call).map_or("an unknown place".into(), ToString::to_string);
+        log::warn!(
+            target: "ebbpool",
+            "a connection was returned inside a transaction, which is rolled back; it began at {place}"
+        );
+    }
+
+    fn is_spent(&self, session: &Session) -> bool {
+        let facts = &session.wire.lock().protocol.facts;
+        facts.is_spent || (facts.traces.outlast_reset && self.policy.level == Reset::Full)
     }
 }
 
@@ -103,53 +163,70 @@ where
     type Error = Error;
 
     fn connect(&self, timeout: Duration) -> Result<Connection, Error> {
+        let start = Instant::now();
+        let left = || timeout.saturating_sub(start.elapsed());
         let mut config = (self.config)().map_err(|error| Step::Configure.failed(error))?;
-        set_socket_timeouts(&mut config, timeout);
-        let mut client = config
-            .connect(self.tls.clone())
-            .map_err(|error| Step::Connect(addresses(&config).join(", ")).failed(error))?;
-        self.script
-            .install(&mut client)
-            .map_err(|error| Step::Install.failed(error))?;
-        self.script
-            .set_up(&mut client)
+        set_socket_timeouts(&mut config);
+        let connector = Connector {
+            tls: Tls::new(self.tls.clone()),
+            notice_callback: self.notice_callback.clone(),
+        };
+        let mut session = hosts::open(&connector, &config, left())?;
+        session.close_in(left());
+        // The driver leaves the password out of this text.
+        let cleanup = (self.policy.set_up(&mut session, || format!("{config:?}")))
             .map_err(|error| Step::SetUp.failed(error))?;
-        Ok(Connection {
-            client,
-            cache: Cache::new(self.cache_capacity),
-            is_in_doubt: false,
-        })
+        session.lift_limits();
+        Ok(Connection::new(session, cleanup, self.cache_capacity))
     }
 
     fn check(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
-        conn.client
-            .is_valid(timeout)
-            .map_err(|error| Step::Check.failed(error))
+        (conn.session.within(timeout, Session::ping)).map_err(|error| Step::Check.failed(error))
     }
 
-    // The driver can time only an empty query. The pool abandons a reset that overruns.
-    fn reset(&self, conn: &mut Connection, _timeout: Duration) -> Result<(), Error> {
-        conn.is_in_doubt = false;
-        self.script.reset(&mut conn.client).map_err(|error| {
-            if is_unknown_statement(&error) {
-                Step::Deallocated.failed(error)
-            } else {
-                Step::Reset.failed(error)
-            }
-        })
+    fn reset(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
+        conn.session.close_in(timeout);
+        let result = self.restore(conn, timeout);
+        conn.session.lift_limits();
+        result
+    }
+
+    fn close(&self, conn: Connection, timeout: Duration) {
+        conn.session.close(timeout);
     }
 
     fn classify(&self, error: &Error) -> Failure {
         error.failure()
     }
 
+    fn is_isolated(&self, error: &Error) -> bool {
+        error.is_isolated()
+    }
+
+    fn looks_alive(&self, conn: &mut Connection) -> bool {
+        conn.session.looks_alive()
+    }
+
     fn on_release(&self, conn: &mut Connection) -> Release {
-        if conn.is_closed() || conn.cache.is_lost() {
+        let session = &mut conn.session;
+        conn.was_interrupted = session.end_loan();
+        let needs_worker = {
+            let protocol = &session.wire.lock().protocol;
+            let must_roll_back = protocol.is_in_transaction() && self.policy.level != Reset::None;
+            conn.was_interrupted || protocol.is_busy() || must_roll_back
+        };
+        if session.is_dead() {
             Release::Broken
-        } else if self.script.is_needed(conn.is_in_doubt) {
+        } else if needs_worker {
             Release::Reset
-        } else {
+        } else if self.is_spent(session) {
+            Release::Retire
+        } else if conn.cleanup.is_empty() {
             Release::Reuse
+        } else if session.traces().was_used && session.clean(&conn.cleanup).is_err() {
+            Release::Broken
+        } else {
+            Release::ResetIfIdle
         }
     }
 }
@@ -158,19 +235,14 @@ impl<T> fmt::Debug for PostgresManager<T> {
     // The set-up SQL is left out: it can hold a key.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PostgresManager")
-            .field("reset_level", &self.script.level())
+            .field("reset_level", &self.policy.level)
             .field("cache_capacity", &self.cache_capacity)
             .finish_non_exhaustive()
     }
 }
 
 /// Fills in what the user left unset. The driver would notice a vanished peer after two hours.
-fn set_socket_timeouts(config: &mut Config, connect_timeout: Duration) {
-    if config.get_connect_timeout().is_none() {
-        // It applies to each host in turn, and a silent one must leave time for the next.
-        let hosts = u32::try_from(addresses(config).len()).unwrap_or(u32::MAX);
-        config.connect_timeout(connect_timeout / hosts.max(1));
-    }
+fn set_socket_timeouts(config: &mut Config) {
     if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
         config.keepalives_idle(Duration::from_secs(15));
     }
@@ -182,42 +254,16 @@ fn set_socket_timeouts(config: &mut Config, connect_timeout: Duration) {
     }
 }
 
-/// Each `host:port` that a connect tries.
-fn addresses(config: &Config) -> Vec<String> {
-    let name = |host: &Host| match host {
-        Host::Tcp(name) => name.clone(),
-        #[cfg(unix)]
-        Host::Unix(folder) => folder.display().to_string(),
-    };
-    let hosts: Vec<_> = match config.get_hostaddrs() {
-        [] => config.get_hosts().iter().map(name).collect(),
-        numeric => numeric.iter().map(ToString::to_string).collect(),
-    };
-    let mut ports = config.get_ports().iter().cycle();
-    hosts
-        .iter()
-        .map(|host| format!("{host}:{}", ports.next().unwrap_or(&5432)))
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn timeouts(text: &str) -> [Option<u64>; 2] {
-        let mut config = parse_config(text).unwrap();
-        set_socket_timeouts(&mut config, Duration::from_secs(10));
-        [config.get_connect_timeout(), config.get_tcp_user_timeout()]
-            .map(|timeout| timeout.map(Duration::as_secs))
-    }
-
     #[test]
-    fn timeouts_are_filled_in_only_where_the_user_set_none() {
-        assert_eq!(timeouts("host=a"), [Some(10), Some(60)]);
-        assert_eq!(timeouts("host=a,b"), [Some(5), Some(60)]);
-        assert_eq!(
-            timeouts("host=a connect_timeout=3 tcp_user_timeout=0"),
-            [Some(3), Some(0)]
-        );
+    fn a_timeout_is_filled_in_only_where_the_user_set_none() {
+        for (text, seconds) in [("host=a", 60), ("host=a tcp_user_timeout=0", 0)] {
+            let mut config = parse_config(text).unwrap();
+            set_socket_timeouts(&mut config);
+            assert_eq!(config.get_tcp_user_timeout().unwrap().as_secs(), seconds);
+        }
     }
 }

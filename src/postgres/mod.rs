@@ -10,26 +10,42 @@
 //! let pool = Pool::builder(manager).max_size(16).build()?;
 //!
 //! let mut conn = pool.get()?;
-//! let row = conn.cached().query_one("SELECT $1::int + 1", &[&41])?;
+//! let row = conn.query_one("SELECT $1::int + 1", &[&41])?;
 //! assert_eq!(row.get::<_, i32>(0), 42);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! After each release a worker clears the session (see [`Reset`]), so a lock can outlive
-//! `drop(conn)` by a round trip. The pool needs no async runtime, but each [`postgres::Client`]
-//! embeds a single-threaded tokio runtime, and panics if it is used from async code.
+//! Each release clears the session (see [`Reset`]), and no borrower waits for that. The pool needs
+//! no async runtime, but each [`postgres::Client`] embeds a single-threaded tokio runtime, and
+//! panics if it is used from async code.
 
 mod cache;
+mod call;
+mod cancel;
+mod connect;
 mod connection;
 mod conninfo;
+mod endpoint;
 mod error;
+mod fast_path;
+mod generic_client;
+mod guard;
+mod hosts;
 mod manager;
 mod reset;
+mod session;
 mod sql;
+mod transaction;
+mod transport;
+mod wire;
 
 pub use cache::Cached;
+pub use call::ToStatement;
+pub use cancel::CancelToken;
 pub use connection::Connection;
 pub use conninfo::{ParseError, parse_config};
 pub use error::Error;
+pub use generic_client::GenericClient;
 pub use manager::PostgresManager;
 pub use reset::Reset;
+pub use transaction::{Transaction, TransactionBuilder};

@@ -1,179 +1,120 @@
-//! Clearing a session between borrowers.
+//! What is cleared between borrowers, and the messages that do it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
 
-use postgres::error::SqlState;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::{Client, Error, SimpleQueryMessage};
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use postgres::Error;
+
+use super::session::Session;
+use super::sql::may_control_transactions;
+use super::wire::{Cleanup, Traces};
 
 /// How much of a session is cleared between borrowers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reset {
-    /// Clears the transaction, role, settings, temporary tables, advisory locks, cursors, sequence
-    /// values, `LISTEN`s, notifications, query plans and statements made by `PREPARE`.
+    /// Rolls back an open transaction and runs `DISCARD ALL`, which clears the role, settings,
+    /// temporary tables, advisory locks, cursors, sequence values, `LISTEN`s, query plans and
+    /// prepared statements. No borrower waits for its reply.
     #[default]
     Full,
     /// Rolls back an open transaction. Everything else reaches the next borrower.
     ///
-    /// With no set-up SQL, nothing is sent after a borrower who only read and wrote rows through
-    /// [`cached`](super::Connection::cached), and so cannot have begun a transaction.
+    /// With no transaction open and no set-up SQL, nothing is sent.
     Rollback,
     /// Sends nothing. Even an open transaction reaches the next borrower, who may commit it.
     None,
 }
 
-/// A bare `ROLLBACK` would log a warning on every idle session.
-const ROLLBACK: &str = "BEGIN;ROLLBACK";
+const DISCARD: &[&str] = &["DISCARD ALL"];
 
-/// `DISCARD ALL` without its `DEALLOCATE ALL`, which would break the driver. Behind a pooler,
-/// `RESET ALL` also undoes the encoding that the driver asked for. A plan must go too: it holds
-/// the tables that its borrower's names meant, and skips the checks that its borrower passed.
-const CLEAR: &str = "RESET ALL;SET client_encoding='UTF8';SET SESSION AUTHORIZATION DEFAULT;\
-    RESET ROLE;CLOSE ALL;UNLISTEN *;DISCARD TEMP;DISCARD SEQUENCES;DISCARD PLANS";
+/// Behind a pooler even the encoding that the driver asked for was set with `SET`.
+const DISCARD_BEHIND_POOLER: &[&str] = &["DISCARD ALL", "SET client_encoding = 'UTF8'"];
 
-const UNLOCK: &str = "pg_catalog.pg_advisory_unlock_all()";
+/// Lists statements that restore what a pooler has set. The role comes last, since it may lack
+/// the right to the others.
+const POOLER_SETTINGS: &str = "\
+    SELECT pg_catalog.format('SELECT pg_catalog.set_config(%L, %L, false);', name, setting) FROM (
+        SELECT 1, name, setting FROM pg_catalog.pg_settings
+        WHERE source = 'session' AND name NOT IN
+            ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')
+        UNION ALL SELECT 2, 'session_authorization', session_user::text
+        UNION ALL SELECT 3, 'role', pg_catalog.current_setting('role')
+    ) AS settings (place, name, setting) ORDER BY place";
 
-/// A statement prepared in each session. It releases advisory locks and lists what `PREPARE` has
-/// made. Its absence betrays a `DEALLOCATE ALL` or `DISCARD ALL`.
-const SWEEP: &str = "ebbpool_reset";
-
-/// Commits what came before, and is silent inside a message of several statements.
-const COMMIT: &str = "BEGIN;COMMIT";
-
-/// The messages that start and reset the sessions of one manager.
-pub(super) struct Script {
-    level: Reset,
-    /// The user's SQL, ended so that more can follow, or empty.
-    setup: String,
-    /// The reset of a session that is ours alone.
-    private: String,
-    /// The reset behind a transaction pooler, where the sweep may be in another session.
-    shared: String,
-    is_shared: AtomicBool,
-    setup_goes_apart: bool,
+/// How the sessions of one manager are set up and reset.
+pub(super) struct Policy {
+    pub(super) level: Reset,
+    pub(super) setup: Vec<String>,
+    /// What a pooler had set for the first session of each login. A later connect may be given a
+    /// server session that still has a borrower's settings.
+    pooler_settings: Mutex<LruCache<String, Arc<str>>>,
 }
 
-impl Script {
-    pub(super) fn new(level: Reset, setup: &[String]) -> Self {
-        // The line break ends a trailing comment, and the commit a forgotten transaction.
-        let setup: String = setup
-            .iter()
-            .flat_map(|sql| [sql, "\n;", COMMIT, ";"])
-            .collect();
-        // A whole message is read under the last borrower's encoding and string syntax, and runs
-        // before the statements that the sweep lists can be dropped.
-        let setup_goes_apart = level == Reset::Full
-            && (!setup.is_ascii()
-                || setup.contains('\\')
-                || setup.to_ascii_lowercase().contains("prepare"));
-        let inline = if setup_goes_apart { "" } else { &setup };
-        let message = |unlock: String| match level {
-            Reset::Full if inline.is_empty() => format!("{ROLLBACK};{CLEAR};{unlock}"),
-            // The set-up must not run in a transaction that began under a borrower's defaults.
-            Reset::Full => format!("{ROLLBACK};{CLEAR};{unlock};{COMMIT};{inline}"),
-            Reset::Rollback | Reset::None => format!("{ROLLBACK};{inline}"),
-        };
+impl Default for Policy {
+    fn default() -> Self {
         Self {
-            level,
-            private: message(format!("EXECUTE {SWEEP}")),
-            shared: message(format!("SELECT NULL,{UNLOCK}")),
-            is_shared: AtomicBool::new(false),
-            setup_goes_apart,
-            setup,
+            level: Reset::default(),
+            setup: Vec::new(),
+            pooler_settings: Mutex::new(LruCache::new(16)),
         }
-    }
-
-    pub(super) fn level(&self) -> Reset {
-        self.level
-    }
-
-    /// Whether a reset could change anything.
-    pub(super) fn is_needed(&self, is_in_doubt: bool) -> bool {
-        match self.level {
-            // Any statement can call a function that changes the session.
-            Reset::Full => true,
-            Reset::Rollback => is_in_doubt || !self.setup.is_empty(),
-            Reset::None => false,
-        }
-    }
-
-    /// Readies a new session for [`reset`](Self::reset).
-    pub(super) fn install(&self, client: &mut Client) -> Result<(), Error> {
-        if self.level != Reset::Full || self.is_shared.load(Relaxed) {
-            return Ok(());
-        }
-        // The function behind the view `pg_prepared_statements` is cheaper for a new session.
-        let prepare = format!(
-            "PREPARE {SWEEP} AS SELECT name,{UNLOCK} \
-             FROM pg_catalog.pg_prepared_statement() WHERE from_sql"
-        );
-        match client.batch_execute(&prepare) {
-            // Only a pooler gives a new connection a session that has been used.
-            Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
-                self.is_shared.store(true, Relaxed);
-                Ok(())
-            }
-            result => result,
-        }
-    }
-
-    /// Runs the set-up SQL on a new session.
-    pub(super) fn set_up(&self, client: &mut Client) -> Result<(), Error> {
-        if self.setup.is_empty() {
-            return Ok(());
-        }
-        client.batch_execute(&self.setup)?;
-        if self.level == Reset::Rollback {
-            // SQL that cannot run over its own effects fails here, in a caller's sight, rather
-            // than at every release.
-            self.reset(client)?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn reset(&self, client: &mut Client) -> Result<(), Error> {
-        let message = if self.is_shared.load(Relaxed) {
-            &self.shared
-        } else {
-            &self.private
-        };
-        let replies = match client.simple_query(message) {
-            Err(error) if error.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => {
-                client.simple_query(&format!("ROLLBACK;{message}"))
-            }
-            replies => replies,
-        }?;
-        if self.level != Reset::Full {
-            return Ok(());
-        }
-
-        let mut rest: String = left_prepared(&replies)
-            .map(|name| format!("DEALLOCATE \"{}\";", name.replace('"', "\"\"")))
-            .collect();
-        if self.setup_goes_apart {
-            rest.push_str(&self.setup);
-        }
-        if !rest.is_empty() {
-            client.batch_execute(&rest)?;
-        }
-
-        let mut notifications = client.notifications();
-        while !notifications.is_empty() {
-            notifications.iter().next()?;
-        }
-        Ok(())
     }
 }
 
-/// The names that the sweep listed. Its rows come first; any later ones are the set-up's.
-fn left_prepared(replies: &[SimpleQueryMessage]) -> impl Iterator<Item = &str> {
-    replies
-        .iter()
-        .skip_while(|reply| !matches!(reply, SimpleQueryMessage::Row(_)))
-        .map_while(|reply| match reply {
-            SimpleQueryMessage::Row(row) => row.get(0),
-            _ => None,
+impl Policy {
+    /// Runs the set-up SQL on a new session, and returns what is to follow each of its loans.
+    /// `login` tells apart the settings that sessions are opened with.
+    pub(super) fn set_up(
+        &self,
+        session: &mut Session,
+        login: impl FnOnce() -> String,
+    ) -> Result<Cleanup, Error> {
+        let (script, fails_closed) = self.script();
+        let is_direct = !session.is_behind_pooler();
+        let (statements, restore) = match self.level {
+            Reset::Full if is_direct => (DISCARD, "".into()),
+            Reset::Full => (DISCARD_BEHIND_POOLER, self.restore(session, login())?),
+            Reset::Rollback | Reset::None => (&[][..], "".into()),
+        };
+        // SQL that cannot run over its own effects fails here, in a caller's sight, rather than
+        // at every release.
+        let runs = if self.level == Reset::Rollback { 2 } else { 1 };
+        for _ in (0..runs).filter(|_| !script.is_empty()) {
+            session.client.batch_execute(&script)?;
+        }
+        session.wire.lock().protocol.facts.traces = Traces::default();
+        Ok(match self.level {
+            Reset::None => Cleanup::default(),
+            Reset::Full | Reset::Rollback => Cleanup {
+                statements,
+                script: format!("{restore}{script}"),
+                // A pooler may move on to another session at the script's reply.
+                fails_closed: fails_closed && is_direct,
+            },
         })
-        .filter(|name| *name != SWEEP)
+    }
+
+    /// The set-up SQL as one message, and whether its failure leaves a transaction aborted.
+    fn script(&self) -> (String, bool) {
+        // The line break ends a trailing comment.
+        let fails_closed = !self.setup.iter().any(|sql| may_control_transactions(sql));
+        let wrap = |sql| match fails_closed {
+            true => format!("BEGIN;{sql}\n;COMMIT;"),
+            // This commits a forgotten transaction, and raises no warning if there is none.
+            false => format!("{sql}\n;BEGIN;COMMIT;"),
+        };
+        (self.setup.iter().map(wrap).collect(), fails_closed)
+    }
+
+    fn restore(&self, session: &mut Session, login: String) -> Result<Arc<str>, Error> {
+        if let Some(known) = self.pooler_settings.lock().get(&login) {
+            return Ok(known.clone());
+        }
+        let found = session.column(POOLER_SETTINGS)?.concat().into();
+        let mut settings = self.pooler_settings.lock();
+        let first = settings.get(&login).cloned().unwrap_or(found);
+        settings.insert(login, first.clone());
+        Ok(first)
+    }
 }

@@ -1,27 +1,92 @@
-//! What a statement's text tells, without parsing it. Each answer errs towards one more round trip.
+//! What a statement's text tells, without parsing it. Each answer errs on the safe side.
 
 const ROW_VERBS: [&str; 8] = [
     "select", "insert", "update", "delete", "merge", "with", "values", "table",
 ];
 
-/// Whether `sql` only reads or writes rows. No function that it calls can leave a transaction open.
+const WRITING_VERBS: [&str; 4] = ["insert", "update", "delete", "merge"];
+
+/// What statements may do to their session, as far as their text shows.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Effects {
+    pub(super) write: bool,
+    /// Change which table or function a name means.
+    pub(super) redefine_names: bool,
+    /// Leave something that `DISCARD ALL` does not clear.
+    pub(super) outlast_reset: bool,
+}
+
+impl Effects {
+    pub(super) fn of(sql: &str) -> Self {
+        const LASTING_FUNCTIONS: [&str; 4] = [
+            "setseed",
+            "dblink_connect",
+            "dblink_connect_u",
+            "pg_replication_origin_session_setup",
+        ];
+        let mut effects = Self::default();
+        for statement in sql.split(';').filter(|it| !it.trim().is_empty()) {
+            let verb = verb(statement);
+            effects.write |= !is_any(verb, &["select", "with", "values", "table", "copy"]);
+            effects.redefine_names |= is_any(verb, &["create", "alter", "do", "call"]);
+            let (is_set, mut previous) = (is_any(verb, &["set"]), "");
+            for word in words(statement) {
+                let is_setting = is_set || is_any(previous, &["set_config"]);
+                effects.write |= is_any(word, &WRITING_VERBS) || is_any(word, &["into", "stdin"]);
+                effects.redefine_names |= is_any(word, &["into"]) && is_any(verb, &["select"]);
+                effects.outlast_reset |= is_any(word, &LASTING_FUNCTIONS);
+                effects.outlast_reset |= is_setting && is_any(word, &["seed"]);
+                previous = word;
+            }
+        }
+        effects
+    }
+}
+
+/// Whether `sql` only reads or writes rows.
 pub(super) fn is_about_rows(sql: &str) -> bool {
-    let verb = skip_to_verb(sql)
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .next();
-    verb.is_some_and(|verb| {
-        ROW_VERBS
-            .iter()
-            .any(|known| verb.eq_ignore_ascii_case(known))
-    })
+    is_any(verb(sql), &ROW_VERBS)
+}
+
+/// Whether a statement about rows may stand inside a `WITH`. One that has a `WITH` of its own may
+/// not, if that writes.
+pub(super) fn may_be_nested(sql: &str) -> bool {
+    let verb = verb(sql);
+    let may_write_within = is_any(verb, &["with"]) && mentions(sql, &WRITING_VERBS);
+    !may_write_within && !is_any(verb, &["merge"])
+}
+
+pub(super) fn may_control_transactions(sql: &str) -> bool {
+    let verbs = ["begin", "start", "commit", "end", "rollback", "abort"];
+    mentions(sql, &verbs)
+}
+
+fn verb(sql: &str) -> &str {
+    let mut words = skip_to_verb(sql).split(|c: char| !c.is_ascii_alphabetic());
+    words.next().unwrap_or_default()
+}
+
+/// The words of `sql`, with those in its strings and comments.
+fn words(sql: &str) -> impl Iterator<Item = &str> {
+    let words = sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| !word.is_empty())
+}
+
+fn mentions(sql: &str, known: &[&str]) -> bool {
+    words(sql).any(|word| is_any(word, known))
+}
+
+fn is_any(word: &str, known: &[&str]) -> bool {
+    known.iter().any(|known| word.eq_ignore_ascii_case(known))
 }
 
 /// Whether `sql`, once prepared, means the same to every later borrower, or else fails.
 ///
 /// The server checks the result's columns only for statements about rows. A kept `FETCH` or
-/// `EXECUTE` would label one borrower's rows with another's columns.
+/// `EXECUTE` would label one borrower's rows with another's columns. A backslash is read by the
+/// `standard_conforming_strings` of the moment.
 pub(super) fn is_safe_to_keep(sql: &str) -> bool {
-    is_about_rows(sql) && !may_hold_time_literal(sql)
+    is_about_rows(sql) && !sql.contains('\\') && !may_hold_time_literal(sql)
 }
 
 /// Skips white space, parentheses and comments, but stops at a comment that holds another.
@@ -50,9 +115,7 @@ fn may_hold_time_literal(sql: &str) -> bool {
     }
     // Where an apostrophe may not be a quote, every stretch between two counts. A false alarm costs
     // only a round trip.
-    let is_plain = !["--", "/*", "\"", "\\"]
-        .iter()
-        .any(|mark| sql.contains(mark));
+    let is_plain = !["--", "/*", "\""].iter().any(|mark| sql.contains(mark));
     let step = if is_plain { 2 } else { 1 };
     between(sql, '\'').step_by(step).any(looks_like_time)
 }
@@ -70,11 +133,7 @@ fn is_quote_tag(text: &str) -> bool {
 }
 
 fn looks_like_time(text: &str) -> bool {
-    let is_relative = |word: &str| {
-        ["now", "today", "tomorrow", "yesterday"]
-            .iter()
-            .any(|relative| word.eq_ignore_ascii_case(relative))
-    };
+    let is_relative = |word| is_any(word, &["now", "today", "tomorrow", "yesterday"]);
     let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
     ["0000", "0-0", "0/0", "0:0"]
         .iter()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use server_tests::faults::{
-    CHECK_TIMEOUT, Contender, FEW, Fault, MAX_SIZE, Outcome, PROMPTLY, Rig, ServerKind,
+    CHECK_TIMEOUT, Contender, FEW, Fault, MAX_SIZE, Outcome, PROMPTLY, Rig,
 };
 
 use crate::on_each_server;
@@ -52,9 +52,9 @@ fn assert_bounded(rig: &Rig, outcome: &Outcome) {
     };
     let (sockets, sessions) = (outcome.most_clients, outcome.most_sessions());
     assert!(sockets <= bound, "{sockets} sockets");
-    // An IMAP call keeps to its timeout and its socket is closed, but the server cannot notice.
-    let bound = match (rig.kind, outcome.fault) {
-        (ServerKind::Dovecot, Fault::FrozenBackends | Fault::SilentLinks) => 2 * MAX_SIZE,
+    // A call keeps to its timeout and its socket is closed, but the server cannot notice.
+    let bound = match outcome.fault {
+        Fault::FrozenBackends | Fault::SilentLinks => 2 * MAX_SIZE,
         _ => bound,
     };
     assert!((1..=bound).contains(&sessions), "{sessions} sessions");

@@ -1,5 +1,6 @@
 //! `cached()`: what it keeps, and how it recovers.
 
+use ebbpool::Manager;
 use ebbpool::postgres::{Connection, Reset};
 use postgres::types::ToSql;
 
@@ -32,22 +33,27 @@ fn it_answers_as_the_client_does() {
 }
 
 #[test]
-fn a_statement_outlives_the_reset_and_takes_one_round_trip() {
-    let (proxy, manager) = proxied();
-    let pool = single(manager);
-    number(&mut pool.get().unwrap(), "SELECT 1");
+fn a_plan_lasts_for_the_loan_or_at_a_lesser_level_beyond_it() {
+    for (level, kept) in [(Reset::Full, "NULL"), (Reset::Rollback, "SELECT 1")] {
+        let (proxy, manager) = proxied();
+        let manager = manager.reset_level(level);
+        let mut conn = connect(&manager);
+        let uses = [(); 3].map(|()| trips(&proxy, || assert_eq!(number(&mut conn, "SELECT 1"), 1)));
+        assert_eq!(uses, [1, 2, 1]);
+        assert_eq!(prepared(&mut conn), "SELECT 1");
 
-    let mut conn = pool.get().unwrap();
-    let before = proxy.round_trips();
-    assert_eq!(number(&mut conn, "SELECT 1"), 1);
-    assert_eq!(proxy.round_trips() - before, 1);
+        manager.on_release(&mut conn);
+        assert_eq!(prepared(&mut conn), kept);
+        let next_use = || assert_eq!(number(&mut conn, "SELECT 1"), 1);
+        assert_eq!(trips(&proxy, next_use), 1);
+    }
 }
 
 #[test]
 fn the_least_recently_used_statement_is_closed_on_the_server() {
     for (capacity, kept) in [(2, "SELECT 1, SELECT 3"), (0, "NULL")] {
-        let mut conn = single(manager().cache_capacity(capacity)).get().unwrap();
-        for n in [1, 2, 1, 3] {
+        let mut conn = connect(&manager().cache_capacity(capacity));
+        for n in [1, 1, 2, 2, 1, 3, 3] {
             assert_eq!(number(&mut conn, &format!("SELECT {n}")), n);
         }
         assert_eq!(prepared(&mut conn), kept);
@@ -95,22 +101,25 @@ fn a_type_that_was_dropped_and_made_again_is_looked_up_again() {
 }
 
 #[test]
-fn a_schema_change_costs_one_transaction_and_reports_its_own_error() {
-    let mut conn = single(manager()).get().unwrap();
+fn a_schema_change_does_not_cost_a_transaction() {
+    let mut conn = connect(&manager());
     conn.batch_execute("CREATE TABLE altered AS SELECT 1 AS a")
         .unwrap();
-    let transaction = |conn: &mut Connection| {
-        conn.batch_execute("BEGIN")?;
-        conn.cached().query("SELECT * FROM altered", &[])?;
-        conn.cached().query("TABLE altered", &[])?;
-        conn.batch_execute("COMMIT")
+    let mut width = || {
+        let mut transaction = conn.transaction().unwrap();
+        transaction
+            .execute("UPDATE altered SET a = a + 1", &[])
+            .unwrap();
+        let row = transaction
+            .cached()
+            .query_one("TABLE altered", &[])
+            .unwrap();
+        transaction.commit().unwrap();
+        (row.len(), row.get::<_, i32>(0))
     };
-    transaction(&mut conn).unwrap();
-
+    assert_eq!([width(), width(), width()], [(1, 2), (1, 3), (1, 4)]);
     SERVER.sql("ALTER TABLE altered ADD b int");
-    assert_eq!(code(transaction(&mut conn)), "0A000");
-    conn.batch_execute("ROLLBACK").unwrap();
-    transaction(&mut conn).unwrap();
+    assert_eq!(width(), (2, 5));
 }
 
 #[test]
@@ -213,12 +222,13 @@ fn a_cursor_or_a_statement_of_the_same_name_gives_each_borrower_its_own_columns(
 
 #[test]
 fn a_time_literal_is_read_afresh_for_each_borrower() {
-    let pool = single(manager());
+    let pool = single(manager().reset_level(Reset::Rollback));
     let in_zone = |zone: &str, sql: &str| {
         let mut conn = pool.get().unwrap();
         conn.batch_execute(&format!("SET TimeZone = '{zone}'"))
             .unwrap();
         let sql = format!("SELECT extract(epoch FROM {sql}::timestamptz)::float8");
+        conn.cached().execute(&sql, &[]).unwrap();
         conn.cached().query_one(&sql, &[]).unwrap().get::<_, f64>(0)
     };
     for literal in [
@@ -238,37 +248,40 @@ fn a_time_literal_is_read_afresh_for_each_borrower() {
 
     let mut conn = pool.get().unwrap();
     let harmless = "SELECT 'known', now() - interval '30 days', 1000";
-    conn.cached().execute(harmless, &[]).unwrap();
+    for _ in 0..2 {
+        conn.cached().execute(harmless, &[]).unwrap();
+    }
     assert_eq!(prepared(&mut conn), harmless);
 }
 
 #[test]
-fn a_borrower_who_deallocates_can_go_on_and_the_connection_is_retired() {
-    for level in [Reset::Full, Reset::Rollback, Reset::None] {
-        let pool = single(manager().reset_level(level));
-        let mut conn = pool.get().unwrap();
-        let session = pid(&mut conn);
-        number(&mut conn, "SELECT 1");
-        conn.batch_execute("DEALLOCATE ALL").unwrap();
-        assert_eq!(number(&mut conn, "SELECT 1"), 1);
-        drop(conn);
-        assert_ne!(pid(&mut pool.get().unwrap()), session, "{level:?}");
+fn a_backslash_is_read_by_the_setting_of_the_moment() {
+    let mut conn = connect(&manager());
+    for (setting, text) in [("on", r"a\nb"), ("off", "a\nb"), ("on", r"a\nb")] {
+        conn.batch_execute(&format!("SET standard_conforming_strings = {setting}"))
+            .unwrap();
+        for _ in 0..3 {
+            let row = conn.cached().query_one(r"SELECT 'a\nb'", &[]).unwrap();
+            assert_eq!(row.get::<_, &str>(0), text);
+        }
     }
 }
 
 #[test]
-fn the_full_reset_notices_a_deallocation_that_no_call_has_met() {
+fn a_borrower_who_deallocates_harms_no_statement() {
     SERVER.sql("CREATE TYPE first AS ENUM ('a'); CREATE TYPE second AS ENUM ('a')");
-    let pool = single(manager());
-    for wipe in ["DEALLOCATE ALL", "DISCARD ALL"] {
-        let mut conn = pool.get().unwrap();
-        let session = pid(&mut conn);
-        conn.query("SELECT 'a'::first", &[]).unwrap();
-        conn.batch_execute(wipe).unwrap();
-        drop(conn);
-
-        let mut next = pool.get().unwrap();
-        assert_ne!(pid(&mut next), session, "{wipe}");
-        next.query("SELECT 'a'::second", &[]).unwrap();
+    for level in [Reset::Full, Reset::Rollback, Reset::None] {
+        for wipe in ["DEALLOCATE ALL", "DISCARD ALL"] {
+            let pool = single(manager().reset_level(level));
+            let mut conn = pool.get().unwrap();
+            let session = pid(&mut conn);
+            conn.query("SELECT 'a'::first", &[]).unwrap();
+            assert_eq!([(); 2].map(|()| number(&mut conn, "SELECT 1")), [1, 1]);
+            conn.batch_execute(wipe).unwrap();
+            assert_eq!(number(&mut conn, "SELECT 1"), 1);
+            // The driver looks this type up with a statement that it prepared for the first.
+            let mut next = reborrow(&pool, conn, &session);
+            next.query("SELECT 'a'::second", &[]).unwrap();
+        }
     }
 }

@@ -16,7 +16,7 @@ use crate::support::*;
 #[track_caller]
 pub fn assert_refused(manager: &impl Manager<Error = Error>, failure: Failure, reason: &str) {
     let error = manager.connect(PATIENCE).err().expect("it connected");
-    let text = error.to_string();
+    let text = format!("{error:#}");
     assert!(text.contains(reason), "{text}");
     assert_eq!(manager.classify(&error), failure, "{text}");
     assert!(!format!("{text} {error:?}").contains(PASSWORD));
@@ -67,6 +67,7 @@ fn a_caller_sees_the_reason_and_can_reach_the_drivers_error() {
     let ours = error.source().unwrap().downcast_ref::<Error>().unwrap();
     assert_eq!(ours.code().unwrap().code(), "3D000");
     assert!(ours.source().unwrap().is::<postgres::Error>());
+    assert!(!ours.to_string().contains("nowhere"), "{ours}");
     assert_eq!(format!("{error:#}").matches("nowhere").count(), 1);
 }
 

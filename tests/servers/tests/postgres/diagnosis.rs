@@ -87,7 +87,8 @@ fn a_leak_is_held_too_long_and_the_timeout_says_where() {
 fn slow_set_up_sql_shows_as_slow_pings() {
     let manager = manager().setup("SELECT pg_sleep(0.1)");
     let pool = patient(manager, 2).build().unwrap();
-    under_load(&pool, 4, "SELECT 1", || {
+    // An open transaction sends each connection to a worker, which waits for the set-up SQL.
+    under_load(&pool, 4, "BEGIN", || {
         await_checkouts(&pool, 10);
         await_verdict(&pool, Verdict::SlowPings);
     });
@@ -96,9 +97,8 @@ fn slow_set_up_sql_shows_as_slow_pings() {
 #[test]
 fn borrowers_who_ruin_their_sessions_cause_churn() {
     let pool = patient(manager(), 2).build().unwrap();
-    under_load(&pool, 1, "DISCARD ALL", || {
-        await_verdict(&pool, Verdict::Churning)
-    });
+    let ruin = "SELECT pg_terminate_backend(pg_backend_pid())";
+    under_load(&pool, 1, ruin, || await_verdict(&pool, Verdict::Churning));
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! What works through PgBouncer in transaction mode.
 
-use std::thread;
+use std::{io, thread};
 
 use ebbpool::Failure;
-use ebbpool::postgres::{PostgresManager, Reset};
+use ebbpool::postgres::{Connection, PostgresManager, Reset};
+use postgres::NoTls;
 use postgres::types::Type;
-use postgres::{Client, NoTls};
 use server_tests::{Options, PASSWORD, PgBouncer, Server, eventually};
 
 use crate::connecting::assert_refused;
@@ -29,27 +29,42 @@ fn through(bouncer: &PgBouncer) -> Plain {
     PostgresManager::new(bouncer.config(), NoTls)
 }
 
-fn use_the_safe_forms(client: &mut Client, n: i32) {
-    assert_eq!(value(client, &format!("SELECT {n}")), n.to_string());
-    let row = client.query_typed_one("SELECT $1", &[(&n, Type::INT4)]);
-    assert_eq!(row.unwrap().get::<_, i32>(0), n);
-    let mut transaction = client.transaction().unwrap();
-    let echoed: i32 = transaction
-        .query_one("SELECT $1::int", &[&n])
-        .unwrap()
-        .get(0);
-    assert_eq!(echoed, n);
+fn use_every_form(conn: &mut Connection, n: i32) {
+    const ECHO: &str = "SELECT $1::int";
+    assert_eq!(value(conn, &format!("SELECT {n}")), n.to_string());
+    let statement = conn.prepare(ECHO).unwrap();
+    let mut rows = vec![
+        conn.query_typed_one("SELECT $1", &[(&n, Type::INT4)]),
+        conn.query_one(ECHO, &[&n]),
+        conn.cached().query_one(ECHO, &[&n]),
+        conn.cached().query_one(ECHO, &[&n]),
+        conn.client().query_one(ECHO, &[&n]),
+        conn.query_one(&statement, &[&n]),
+        conn.query_one("SELECT $1::int, NULL::pg_catalog.pg_am", &[&n]),
+    ];
+    let mut transaction = conn.transaction().unwrap();
+    rows.push(transaction.query_one(ECHO, &[&n]));
+    let portal = transaction.bind(&statement, &[&n]).unwrap();
+    rows.push(transaction.query_one(&statement, &[&n]));
+    rows.push(Ok(transaction.query_portal(&portal, 1).unwrap().remove(0)));
     transaction.commit().unwrap();
+    for row in rows {
+        assert_eq!(row.unwrap().get::<_, i32>(0), n);
+    }
+    let copy = conn
+        .copy_out(&format!("COPY (SELECT {n}) TO STDOUT"))
+        .unwrap();
+    assert_eq!(io::read_to_string(copy).unwrap(), format!("{n}\n"));
 }
 
 #[test]
-fn simple_and_typed_queries_and_transactions_work_at_every_level() {
+fn every_form_of_query_works_at_every_level() {
     let bouncer = rotating();
     for level in [Reset::Full, Reset::Rollback, Reset::None] {
         let pool = patient(through(&bouncer).reset_level(level), 4)
             .build()
             .unwrap();
-        let work = || (0..25).for_each(|n| use_the_safe_forms(&mut pool.get().unwrap(), n));
+        let work = || (0..25).for_each(|n| use_every_form(&mut pool.get().unwrap(), n));
         thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(work))));
     }
 }
@@ -59,7 +74,7 @@ fn the_full_reset_settles_down_to_keeping_its_connection_in_silence() {
     let bouncer = rotating();
     let pool = single(through(&bouncer));
     let cycle = || {
-        (0..10).for_each(|n| use_the_safe_forms(&mut pool.get().unwrap(), n));
+        (0..10).for_each(|n| use_every_form(&mut pool.get().unwrap(), n));
         let _lent = pool.get().unwrap();
         (
             bouncer.log().matches("login attempt").count(),
@@ -92,14 +107,6 @@ fn an_abandoned_transaction_is_rolled_back_and_frees_its_session() {
             );
         }
     }
-}
-
-#[test]
-fn statements_prepared_outside_a_transaction_do_not_work() {
-    let bouncer = rotating();
-    let mut conn = single(through(&bouncer)).get().unwrap();
-    assert_eq!(code(conn.cached().query("SELECT 1", &[])), "26000");
-    assert_eq!(code(conn.query("SELECT 1", &[])), "26000");
 }
 
 #[test]

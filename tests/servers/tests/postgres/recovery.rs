@@ -98,22 +98,12 @@ fn a_connection_that_died_under_its_borrower_is_not_lent_again() {
 }
 
 #[test]
-fn a_cached_query_that_fails_is_followed_by_a_ping() {
-    let manager = manager().reset_level(Reset::Rollback);
-    let mut conn = manager.connect(PATIENCE).unwrap();
-    conn.cached().execute("SELECT 1", &[]).unwrap();
-    assert_eq!(manager.on_release(&mut conn), Release::Reuse);
-    conn.cached().execute("SELECT 1/0", &[]).unwrap_err();
-    assert_eq!(manager.on_release(&mut conn), Release::Reset);
-}
-
-#[test]
 fn a_ping_of_a_frozen_backend_ends_at_its_timeout() {
     let manager = manager();
     let mut conn = manager.connect(PATIENCE).unwrap();
     let _frozen = Process::new(pid(&mut conn).parse().unwrap()).freeze();
     let error = manager.check(&mut conn, SHORT).unwrap_err();
-    assert!(error.to_string().contains("timeout"), "{error}");
+    assert!(format!("{error:#}").contains("timeout"), "{error:#}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 
 use ebbpool::postgres::{Connection, PostgresManager, Reset};
+use ebbpool::{Manager, Release};
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Error, NoTls};
 use server_tests::{Postgres, Server, eventually};
@@ -185,42 +186,41 @@ fn half_read_rows_and_half_done_copies_are_cleared() {
     conn = reborrow(&pool, conn, &session);
     assert_eq!(value(&mut conn, "SELECT count(*) FROM copied"), "0");
 
-    // This strands the server in the middle of a copy, which no reset can end.
+    // This strands the server in the middle of a copy, which the reset must end.
     conn.batch_execute("COPY copied FROM STDIN").unwrap_err();
-    drop(conn);
-    assert_eq!(
-        value(&mut pool.get().unwrap(), "SELECT count(*) FROM copied"),
-        "0"
-    );
+    conn = reborrow(&pool, conn, &session);
+    assert_eq!(value(&mut conn, "SELECT count(*) FROM copied"), "0");
 }
 
 #[test]
-fn a_release_takes_one_round_trip_or_none() {
-    for (level, trips) in [(Reset::Full, 1), (Reset::Rollback, 1), (Reset::None, 0)] {
-        let (proxy, manager) = proxied();
-        let pool = single(manager.reset_level(level).setup("SET work_mem = '5MB'"));
-        let mut conn = pool.get().unwrap();
-        conn.cached().execute("SELECT 1", &[]).unwrap();
-        conn.batch_execute("CREATE TEMP TABLE t (); LISTEN x; BEGIN")
-            .unwrap();
-        assert_eq!(release_trips(&pool, conn, &proxy), trips, "{level:?}");
-    }
-}
-
-#[test]
-fn the_rollback_is_skipped_only_where_no_transaction_can_have_begun() {
+fn the_full_reset_shares_the_next_querys_round_trip() {
     let (proxy, manager) = proxied();
-    let pool = single(manager.reset_level(Reset::Rollback));
-    for (sql, trips) in [
-        ("SELECT 1", 0),
-        ("BEGIN", 1),
-        ("\n with t AS (SELECT 1) TABLE t", 0),
-        ("/* SELECT */ START TRANSACTION", 1),
+    let mut conn = connect(&manager);
+    conn.batch_execute("SET work_mem = '9MB'").unwrap();
+    let loan = || {
+        assert_eq!(manager.on_release(&mut conn), Release::ResetIfIdle);
+        assert!(manager.looks_alive(&mut conn));
+        assert_eq!(value(&mut conn, "SHOW work_mem"), "4MB");
+    };
+    assert_eq!(trips(&proxy, loan), 1);
+}
+
+#[test]
+fn the_rollback_is_skipped_where_no_transaction_is_open() {
+    let manager = manager().reset_level(Reset::Rollback);
+    for (sql, release) in [
+        ("SELECT 1", Release::Reuse),
+        ("BEGIN; COMMIT", Release::Reuse),
+        ("/* SELECT */ START TRANSACTION", Release::Reset),
     ] {
-        let mut conn = pool.get().unwrap();
-        conn.cached().execute(sql, &[]).unwrap();
-        conn.cached().execute("SELECT 2", &[]).unwrap();
-        assert_eq!(release_trips(&pool, conn, &proxy), trips, "{sql}");
+        let mut conn = connect(&manager);
+        let last = format!(
+            "SELECT query FROM pg_stat_activity WHERE pid = {}",
+            pid(&mut conn)
+        );
+        conn.batch_execute(sql).unwrap();
+        assert_eq!(manager.on_release(&mut conn), release, "{sql}");
+        assert_eq!(SERVER.sql(&last), [sql]);
     }
 }
 

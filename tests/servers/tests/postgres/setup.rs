@@ -48,8 +48,7 @@ fn it_may_end_in_any_way() {
         "; SELECT 'x'",
         "; BEGIN",
     ] {
-        let (proxy, manager) = proxied();
-        let manager = manager
+        let manager = manager()
             .setup(format!("SET work_mem = '5MB'{ending}"))
             .setup(format!("SET lock_timeout = '3s'{ending}"));
         let pool = single(manager);
@@ -57,9 +56,6 @@ fn it_may_end_in_any_way() {
         assert_eq!(value(&mut conn, "SHOW work_mem"), "5MB", "{ending}");
         assert_eq!(value(&mut conn, "SHOW lock_timeout"), "3s", "{ending}");
         assert_eq!(code(conn.batch_execute("SAVEPOINT s")), "25P01", "{ending}");
-        // That error is answered in two parts, of which the second must not be counted below.
-        pid(&mut conn);
-        assert_eq!(release_trips(&pool, conn, &proxy), 1, "{ending}");
     }
 }
 
@@ -91,7 +87,7 @@ fn a_mistake_in_it_fails_the_connect_with_the_reason() {
     ] {
         let manager = manager().reset_level(level).setup(sql);
         let error = manager.connect(PATIENCE).unwrap_err();
-        let text = error.to_string();
+        let text = format!("{error:#}");
         assert!(
             text.contains("set-up SQL") && text.contains(reason),
             "{text}"

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use ebbpool::postgres::PostgresManager;
-use ebbpool::{Builder, Pool, Pooled};
+use ebbpool::postgres::{Connection, PostgresManager};
+use ebbpool::{Builder, Manager, Pool, Pooled};
 use postgres::{Client, NoTls, SimpleQueryMessage};
-use server_tests::{PATIENCE, Postgres, Proxy, eventually};
+use server_tests::{PATIENCE, Postgres, Proxy};
 
 pub type Plain = PostgresManager<NoTls>;
 
@@ -57,12 +57,16 @@ pub fn after(pool: &Pool<Plain>, sql: &str) -> Pooled<Plain> {
     reborrow(pool, conn, &session)
 }
 
-/// How many round trips the release of `conn` takes.
-pub fn release_trips(pool: &Pool<Plain>, conn: Pooled<Plain>, proxy: &Proxy) -> u64 {
+/// How many round trips `work` takes.
+pub fn trips(proxy: &Proxy, work: impl FnOnce()) -> u64 {
     let before = proxy.round_trips();
-    drop(conn);
-    eventually("the connection is idle", || pool.status().idle == 1);
+    work();
     proxy.round_trips() - before
+}
+
+/// A connection outside any pool, so that no worker's ping is counted among its round trips.
+pub fn connect(manager: &Plain) -> Connection {
+    manager.connect(PATIENCE).unwrap()
 }
 
 /// The first value that `sql` returns, as text. It prepares nothing.

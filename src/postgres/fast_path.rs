@@ -1,0 +1,202 @@
+//! Runs SQL text in one round trip, with the result that the driver's two would give.
+//!
+//! A statement's first use takes the driver's way, which shows its parameters' types. Later uses
+//! send it with its values at once, behind a [guard](super::guard). If the guard fails, nothing
+//! has run, and the call takes the driver's way again.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hashlink::LruCache;
+use postgres::types::Type;
+use postgres::{Error, GenericClient, Statement};
+
+use super::call::{Call, Params};
+use super::cancel::Canceller;
+use super::guard::guard;
+use super::session::Session;
+use super::sql::{is_about_rows, is_safe_to_keep};
+use super::wire::{Intent, Outcome, Wire};
+
+/// These two bound a connection's memory of signatures.
+const MOST_SIGNATURES: usize = 512;
+const LONGEST_SQL: usize = 16 << 10;
+
+/// Each refusal costs a round trip and a line in the server's log, so after this many a statement
+/// always takes the driver's way.
+const MOST_REFUSALS: u8 = 2;
+
+/// Whether a call asks the server to keep its plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Plan {
+    Fresh,
+    Kept,
+}
+
+/// What is known of a statement's parameters.
+#[derive(Clone, Default)]
+struct Signature {
+    types: Arc<[Type]>,
+    guard: Option<Bytes>,
+    refusals: u8,
+}
+
+impl Signature {
+    fn is_usable(&self) -> bool {
+        (self.types.is_empty() || self.guard.is_some()) && self.refusals < MOST_REFUSALS
+    }
+}
+
+/// One connection's memory of the statements that it has run.
+pub(crate) struct FastPath {
+    pub(super) wire: Wire,
+    pub(super) canceller: Arc<Canceller>,
+    signatures: LruCache<Box<str>, Signature>,
+    /// The statements that asked for a kept plan. One is prepared at its second use, since a reset
+    /// may well come first.
+    kept: LruCache<Box<str>, Option<Statement>>,
+    /// The session's generation, for which `kept` holds.
+    generation: u64,
+}
+
+impl FastPath {
+    pub(super) fn new(session: &Session, kept_plans: usize) -> Self {
+        Self {
+            wire: session.wire.clone(),
+            canceller: session.canceller.clone(),
+            signatures: LruCache::new(MOST_SIGNATURES),
+            kept: LruCache::new(kept_plans),
+            generation: 0,
+        }
+    }
+
+    /// Forgets what another session can outdate unnoticed: the definitions of custom types, and
+    /// which table a kept plan's names mean.
+    pub(super) fn forget_definitions(&mut self) {
+        let is_built_in = |kind: &Type| Type::from_oid(kind.oid()).is_some();
+        (self.signatures).retain(|_, signature| signature.types.iter().all(is_built_in));
+        self.kept.clear();
+    }
+
+    pub(super) fn run<C: Call>(
+        &mut self,
+        driver: &mut impl GenericClient,
+        sql: &str,
+        params: &Params<'_>,
+        plan: Plan,
+    ) -> Result<C::Output, Error> {
+        let known = self.signatures.get(sql).cloned().or_else(|| {
+            let has_no_parameters = !sql.contains('$') && is_about_rows(sql);
+            has_no_parameters.then(Signature::default)
+        });
+        let usable = (known.as_ref()).filter(|it| it.is_usable() && it.types.len() == params.len());
+        let kept = match plan {
+            Plan::Kept => self.look_up_kept(sql),
+            Plan::Fresh => None,
+        };
+        let attempt = match (usable, &kept) {
+            (Some(signature), None) => Some(self.run_unnamed::<C>(driver, sql, params, signature)),
+            (Some(signature), Some(Some(statement))) => {
+                let call = || C::prepared(driver, statement, params);
+                Some(self.wire.with(guarded::<C>(signature), call))
+            }
+            _ => None,
+        };
+
+        let mut refusals = known.map_or(0, |signature| signature.refusals);
+        let first_error = match attempt {
+            None => None,
+            // The driver found that a value does not fit its remembered type.
+            Some((Err(error), Outcome::Unsent)) => Some(error),
+            Some((Err(error), Outcome::Refused)) => {
+                refusals += 1;
+                Some(error)
+            }
+            Some((result, _)) => return result,
+        };
+        let statement = driver.prepare(sql).map_err(|error| match first_error {
+            // Only the first call after a connection's end says why it ended.
+            Some(first) if error.is_closed() => first,
+            _ => error,
+        })?;
+        self.learn(sql, &statement, refusals);
+        if let Some(slot) = self.kept.get_mut(sql) {
+            *slot = (plan == Plan::Kept).then(|| statement.clone());
+        }
+        C::prepared(driver, &statement, params)
+    }
+
+    /// `None` if `sql` is new or must not be kept, and `Some(None)` if it is due to be prepared.
+    fn look_up_kept(&mut self, sql: &str) -> Option<Option<Statement>> {
+        let state = self.wire.lock();
+        let (generation, is_behind_pooler) = (
+            state.protocol.facts.generation,
+            state.protocol.is_behind_pooler,
+        );
+        drop(state);
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.kept.clear();
+        }
+        let kept = self.kept.get(sql).cloned();
+        if kept.is_none() && !is_behind_pooler && is_safe_to_keep(sql) {
+            self.kept.insert(sql.into(), None);
+        }
+        kept
+    }
+
+    fn run_unnamed<C: Call>(
+        &self,
+        driver: &mut impl GenericClient,
+        sql: &str,
+        params: &Params<'_>,
+        signature: &Signature,
+    ) -> (Result<C::Output, Error>, Outcome) {
+        let types = signature.types.iter().cloned();
+        let params: Vec<_> = params.iter().copied().zip(types).collect();
+        let mut call = || C::unnamed(driver, sql, &params);
+        match self.wire.with(guarded::<C>(signature), &mut call) {
+            // The look-up of a column's type failed.
+            (Err(error), Outcome::Held(_)) if error.code().is_some() => {
+                (Err(error), Outcome::Answered)
+            }
+            // The driver now knows the columns' types, and can read the rows.
+            (_, Outcome::Held(reply)) => {
+                let (result, _) = self.wire.with(Intent::Replay(reply), call);
+                (result, Outcome::Answered)
+            }
+            ending => ending,
+        }
+    }
+
+    fn learn(&mut self, sql: &str, statement: &Statement, refusals: u8) {
+        if sql.len() > LONGEST_SQL || !is_about_rows(sql) {
+            return;
+        }
+        let types = statement.params();
+        let needs_guard = !types.is_empty() && refusals < MOST_REFUSALS;
+        let signature = Signature {
+            types: types.into(),
+            guard: needs_guard.then(|| guard(sql, types)).flatten(),
+            refusals,
+        };
+        self.signatures.insert(sql.into(), signature);
+    }
+}
+
+fn guarded<C: Call>(signature: &Signature) -> Intent {
+    Intent::Guarded {
+        guard: signature.guard.clone(),
+        reads_columns: C::READS_COLUMNS,
+    }
+}
+
+impl fmt::Debug for FastPath {
+    // The statements are left out: their text can hold secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FastPath")
+            .field("known", &self.signatures.len())
+            .field("kept", &self.kept.len())
+            .finish_non_exhaustive()
+    }
+}

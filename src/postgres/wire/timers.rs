@@ -1,0 +1,46 @@
+//! When a session's query is cancelled, and when its socket is closed. The caller reads the clock.
+
+use std::time::{Duration, Instant};
+
+/// The server ignores a cancel request that arrives between two messages, so it is repeated.
+const CANCEL_AGAIN: Duration = Duration::from_millis(100);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Alarm {
+    Deadline,
+    Cancel,
+    Close,
+}
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    /// The borrower's deadline, and how long the server then has to answer a cancel request.
+    pub(crate) deadline: Option<(Instant, Duration)>,
+    pub(crate) cancel_at: Option<Instant>,
+    pub(crate) close_at: Option<Instant>,
+}
+
+impl Timers {
+    pub(super) fn next(&self) -> Option<Instant> {
+        let deadline = self.deadline.map(|(at, _)| at);
+        [deadline, self.cancel_at, self.close_at]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub(super) fn fire(&mut self, now: Instant) -> Option<Alarm> {
+        if self.close_at.is_some_and(|at| at <= now) {
+            Some(Alarm::Close)
+        } else if let Some((_, grace)) = self.deadline.take_if(|(at, _)| *at <= now) {
+            self.cancel_at = Some(now);
+            self.close_at = self.close_at.or(Some(now + grace));
+            Some(Alarm::Deadline)
+        } else if self.cancel_at.is_some_and(|at| at <= now) {
+            self.cancel_at = Some(now + CANCEL_AGAIN);
+            Some(Alarm::Cancel)
+        } else {
+            None
+        }
+    }
+}
