@@ -91,28 +91,9 @@ impl Outcome {
     }
 
     /// How much of a stretch of time is owed to a busy machine.
-    ///
-    /// A scheduler favours threads that mostly sleep, so the lag of one understates what a login
-    /// suffers. The time by which logins took longer than the quickest is therefore added.
-    /// So is that of logins that began in the stretch and overran: nothing may stall them then.
     pub fn lag_within(&self, from: Moment, length: Duration) -> Duration {
-        let Journal { lags, logins, .. } = &self.journal;
-        let stretch = Span {
-            from,
-            until: from + length,
-        };
-        let waking: Duration = lags.iter().map(|lag| lag.overlap(stretch)).sum();
-        // A quiet machine is quicker than this, and on a busy one every login may be slow.
-        const SLOW_LOGIN: Duration = Duration::from_millis(100);
-        let quickest = logins.iter().map(Span::length).fold(SLOW_LOGIN, Ord::min);
-        let slowest = peak(logins.iter().map(|login| login.overlap(stretch)));
-        let overdue = &self.journal.overdue;
-        let first = overdue.iter().find(|login| login.from >= from);
-        let overrun = first.zip(overdue.last()).map(|(first, last)| {
-            let until = last.until;
-            Span { until, ..*first }.overlap(stretch)
-        });
-        waking + slowest.saturating_sub(quickest) + overrun.unwrap_or_default()
+        let until = from + length;
+        self.journal.lag_within(Span { from, until })
     }
 
     /// The calls that have overrun their timeout since the pool was built.

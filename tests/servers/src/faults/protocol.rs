@@ -51,8 +51,10 @@ pub(super) enum Order {
     BorrowAll,
     /// Answers with how many connections the pool says are open.
     CountOpen,
-    /// Has the pool close every connection, and answers with the bytes that are then allocated.
-    WeighEmptyPool,
+    /// Has the pool close every connection.
+    EmptyPool,
+    /// Answers with the bytes that are allocated.
+    WeighHeap,
     DropPool,
 }
 

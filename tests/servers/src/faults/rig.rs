@@ -44,6 +44,9 @@ impl Rig {
         let proxy = Proxy::new(server.address());
         let journal = Arc::<Mutex<Journal>>::default();
         let client = Remote::start(client, journal.clone());
+        eventually("the client is down to one thread", || {
+            Usage::of(client.process()).threads == 1
+        });
         let record = {
             let journal = journal.clone();
             move |sample| journal.lock().unwrap().samples.push(sample)
@@ -106,14 +109,24 @@ impl Rig {
         [by_pool, self.proxy.clients(), self.server.connections()]
     }
 
-    /// The bytes on the client's heap with the load paused and every connection closed. They are
-    /// counted only if its global allocator is [`stats_alloc::INSTRUMENTED_SYSTEM`].
+    /// The bytes on the client's heap with the load paused, every connection closed and the workers
+    /// gone. They are counted only if its global allocator is [`stats_alloc::INSTRUMENTED_SYSTEM`].
     pub fn heap_at_rest(&self) -> usize {
         self.order(Order::StopLoad);
-        let bytes = self.order(Order::WeighEmptyPool);
+        self.order(Order::EmptyPool);
+        self.wait_for_workers_to_retire();
+        let bytes = self.order(Order::WeighHeap);
         self.order(Order::StartLoad);
         self.wait_for_service();
         bytes
+    }
+
+    /// Waits until the pool has no thread but its timer.
+    #[track_caller]
+    pub fn wait_for_workers_to_retire(&self) {
+        eventually("the workers retire", || {
+            self.usage().threads <= self.baseline.threads + 1
+        });
     }
 
     /// Drops the pool. The client lives on.

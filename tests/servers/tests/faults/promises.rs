@@ -78,9 +78,7 @@ pub fn assert_writes_are_sound(rig: &Rig) -> usize {
 #[track_caller]
 pub fn assert_nothing_is_left(rig: &Rig) {
     let baseline = rig.baseline();
-    eventually("the workers retire", || {
-        rig.usage().threads <= baseline.threads + 1
-    });
+    rig.wait_for_workers_to_retire();
     eventually("the pool, the proxy and the server agree", || {
         let [by_pool, by_proxy, by_server] = rig.open_connections();
         by_pool == by_proxy && by_server <= by_pool

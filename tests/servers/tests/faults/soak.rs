@@ -16,8 +16,8 @@ const DESCRIPTORS_EACH: usize = 4;
 const OTHER_DESCRIPTORS: usize = 6;
 /// The borrowers, the two threads that come with them, and the pool's own besides its workers.
 const OTHER_THREADS: usize = 6 + 2 + 2;
-/// What the pool's lists and its parked workers may add to the heap as they meet new peaks.
-const HEAP_NOISE: usize = 64 * 1024;
+/// What the pool's lists may add to the heap as they meet new peaks, however long the soak.
+const HEAP_NOISE: usize = 4 * 1024;
 /// The allocator keeps what each thread's arena once needed, so resident memory shows a leak only
 /// if it is large. The heap shows a small one.
 const RESIDENT_KIB_EACH: usize = 1024;
@@ -55,11 +55,9 @@ fn memory_threads_and_descriptors_stay_flat() {
 
         for quarter in 1..=4 {
             let faults = suffer_until(&rig, start + length * quarter / 4, &mut rng);
-            let heap = rig.heap_at_rest();
             let peak = rig.take_peak_usage();
-            println!("{kind:?} in quarter {quarter}: {faults} faults, {peak:?}, heap {heap}");
+            println!("{kind:?} in quarter {quarter}: {faults} faults, {peak:?}");
 
-            assert!(heap <= first_heap + HEAP_NOISE);
             assert!(peak.memory_kib <= baseline.memory_kib + RESIDENT_KIB_EACH * MOST_CONNECTIONS);
             assert!(peak.threads <= baseline.threads + OTHER_THREADS + MOST_CONNECTIONS);
             assert!(
@@ -69,6 +67,10 @@ fn memory_threads_and_descriptors_stay_flat() {
                         + DESCRIPTORS_EACH * MOST_CONNECTIONS
             );
         }
+        let heap = rig.heap_at_rest();
+        println!("{kind:?} at last: heap {heap}");
+        let growth = heap.saturating_sub(first_heap);
+        assert!(growth <= HEAP_NOISE, "the heap grew by {growth} bytes");
         println!("{kind:?}: {} writes", assert_writes_are_sound(&rig));
         assert_nothing_is_left(&rig);
     });

@@ -5,7 +5,9 @@ mod ledger;
 mod lender;
 mod load;
 
-use std::{io, process};
+use std::sync::Barrier;
+use std::time::Duration;
+use std::{io, process, thread};
 
 use ebbpool::imap::{Credentials, ImapManager, Security};
 use ebbpool::postgres::PostgresManager;
@@ -24,13 +26,14 @@ use load::{Load, Write};
 pub fn run_client() {
     log::set_logger(&StderrLog).unwrap();
     log::set_max_level(log::LevelFilter::Info);
+    grow_the_table_of_parked_threads();
     let mut orders = receive(io::stdin().lock());
     report(Event::Done(0));
     while let Some(Order::BuildPool(contender, endpoint)) = orders.next() {
         match endpoint {
             Endpoint::Postgres { url, ca_pem } => {
                 let mut config: postgres::Config = url.parse().unwrap();
-                let tls = MakeRustlsConnect::new(trusting(&ca_pem));
+                let tls = MakeRustlsConnect::new(tls_config(&ca_pem));
                 if contender == Contender::R2d2 {
                     config.connect_timeout(CONNECT_TIMEOUT);
                     let pool = build_r2d2(PostgresConnectionManager::new(config, tls));
@@ -55,11 +58,33 @@ pub fn run_client() {
     }
 }
 
+/// parking_lot enlarges a table whenever more threads than ever have waited, and never frees it.
+/// In a soak that would look like a leak.
+fn grow_the_table_of_parked_threads() {
+    const MORE_THAN_ANY_RUN: usize = 40;
+    let (lock, all_parked) = (parking_lot::Mutex::new(()), Barrier::new(MORE_THAN_ANY_RUN));
+    thread::scope(|scope| {
+        for _ in 0..MORE_THAN_ANY_RUN {
+            scope.spawn(|| {
+                parking_lot::Condvar::new().wait_for(&mut lock.lock(), Duration::ZERO);
+                all_parked.wait();
+            });
+        }
+    });
+}
+
+/// Keeps no session tickets, which would add to the heap for as long as their cache fills.
+fn tls_config(ca_pem: &str) -> rustls::ClientConfig {
+    let mut config = trusting(ca_pem);
+    config.resumption = rustls::client::Resumption::disabled();
+    config
+}
+
 fn imap_manager(port: u16, ca_pem: Option<String>) -> ImapManager {
     let manager =
         |security| ImapManager::new(HOST, port, security, Credentials::password(USER, PASSWORD));
     match ca_pem {
-        Some(ca_pem) => manager(Security::Tls).ca_pem(ca_pem).unwrap(),
+        Some(ca_pem) => manager(Security::Tls).tls_config(tls_config(&ca_pem)),
         None => manager(Security::Plaintext),
     }
 }
@@ -93,8 +118,8 @@ fn obey<P: Lender>(
                 answer = loans.collect::<Vec<_>>().len();
             }
             Order::CountOpen => answer = pool.open(),
-            Order::WeighEmptyPool => {
-                pool.empty();
+            Order::EmptyPool => pool.empty(),
+            Order::WeighHeap => {
                 let heap = stats_alloc::INSTRUMENTED_SYSTEM.stats();
                 answer = heap.bytes_allocated - heap.bytes_deallocated;
             }
