@@ -14,7 +14,7 @@ use postgres::{Error, GenericClient, Statement};
 
 use super::call::{Call, Params};
 use super::cancel::Canceller;
-use super::guard::guard;
+use super::guard::{guard, reparse};
 use super::session::Session;
 use super::sql::{is_about_rows, is_safe_to_keep};
 use super::wire::{Intent, Outcome, Wire};
@@ -99,7 +99,8 @@ impl FastPath {
             (Some(signature), None) => Some(self.run_unnamed::<C>(driver, sql, params, signature)),
             (Some(signature), Some(Some(statement))) => {
                 let call = || C::prepared(driver, statement, params);
-                Some(self.wire.with(guarded::<C>(signature), call))
+                let guard = signature.guard.clone().or_else(|| reparse(sql));
+                Some(self.wire.with(guarded::<C>(guard), call))
             }
             _ => None,
         };
@@ -155,7 +156,10 @@ impl FastPath {
         let types = signature.types.iter().cloned();
         let params: Vec<_> = params.iter().copied().zip(types).collect();
         let mut call = || C::unnamed(driver, sql, &params);
-        match self.wire.with(guarded::<C>(signature), &mut call) {
+        match self
+            .wire
+            .with(guarded::<C>(signature.guard.clone()), &mut call)
+        {
             // The look-up of a column's type failed.
             (Err(error), Outcome::Held(_)) if error.code().is_some() => {
                 (Err(error), Outcome::Answered)
@@ -184,9 +188,9 @@ impl FastPath {
     }
 }
 
-fn guarded<C: Call>(signature: &Signature) -> Intent {
+fn guarded<C: Call>(guard: Option<Bytes>) -> Intent {
     Intent::Guarded {
-        guard: signature.guard.clone(),
+        guard,
         reads_columns: C::READS_COLUMNS,
     }
 }

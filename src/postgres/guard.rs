@@ -47,7 +47,17 @@ pub(super) fn guard(sql: &str, types: &[Type]) -> Option<Bytes> {
 
     let inferred = iter::repeat_n(0, types.len());
     let oids = inferred.chain(types.iter().map(Type::oid));
+    parse(&text, oids)
+}
+
+/// The guard of a kept statement that has no parameters. A kept plan skips the checks that the
+/// parser makes, such as of the role's right to use a schema.
+pub(super) fn reparse(sql: &str) -> Option<Bytes> {
+    parse(sql, [])
+}
+
+fn parse(sql: &str, oids: impl IntoIterator<Item = u32>) -> Option<Bytes> {
     let mut message = BytesMut::new();
-    frontend::parse("", &text, oids, &mut message).ok()?;
+    frontend::parse("", sql, oids, &mut message).ok()?;
     Some(message.freeze())
 }

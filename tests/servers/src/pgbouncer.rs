@@ -26,6 +26,7 @@ pub struct PgBouncer {
     daemon: Daemon,
     postgres: Postgres,
     options: Mutex<Options>,
+    connect_query: String,
 }
 
 impl PgBouncer {
@@ -36,6 +37,11 @@ impl PgBouncer {
 
     /// Starts one. Settings go to the `[pgbouncer]` section, and TLS is for its clients.
     pub fn with(options: Options) -> Self {
+        Self::with_connect_query(options, "")
+    }
+
+    /// Starts one that runs `sql` in each new server session.
+    pub fn with_connect_query(options: Options, sql: &str) -> Self {
         let daemon = Daemon::new(Launch {
             program: find_program("pgbouncer", "pgbouncer"),
             arguments: &["pgbouncer.ini"],
@@ -47,6 +53,10 @@ impl PgBouncer {
             // SCRAM on this hop too would double the cost of a login.
             postgres: Postgres::with(Options::new().setting("password_encryption", "md5")),
             options: Mutex::new(options),
+            connect_query: match sql {
+                "" => String::new(),
+                sql => format!("connect_query='{}'", sql.replace('\'', "''")),
+            },
         };
         server.write_users(PASSWORD);
         server.write_settings();
@@ -105,9 +115,10 @@ impl PgBouncer {
         let path = self.daemon.folder.path().display();
         let tls = if options.tls { "require" } else { "disable" };
         let extra = options.lines(|name, value| format!("{name} = {value}"));
+        let query = &self.connect_query;
         let settings = format!(
             "[databases]
-             {DATABASE} = host=127.0.0.1 port={behind} user={USER} password={PASSWORD}
+             {DATABASE} = host=127.0.0.1 port={behind} user={USER} password={PASSWORD} {query}
              [pgbouncer]
              pool_mode = transaction
              listen_addr = 127.0.0.1

@@ -122,7 +122,13 @@ impl Postgres {
 
     /// A new connection to [`DATABASE`] as the superuser. It counts as no session.
     pub fn admin(&self) -> Client {
-        self.console.config.connect(NoTls).unwrap()
+        self.admin_in(DATABASE)
+    }
+
+    /// The same to another database.
+    pub fn admin_in(&self, database: &str) -> Client {
+        let mut config = self.console.config.clone();
+        config.dbname(database).connect(NoTls).unwrap()
     }
 
     /// Runs statements in [`DATABASE`] as the superuser, and returns the first column as text.

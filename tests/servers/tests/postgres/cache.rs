@@ -187,6 +187,29 @@ fn a_statement_follows_each_borrowers_search_path_and_role() {
 }
 
 #[test]
+fn a_kept_plan_does_not_open_a_schema_to_another_role() {
+    SERVER.sql(
+        "CREATE ROLE stranger; GRANT stranger TO app; CREATE SCHEMA safe AUTHORIZATION app;
+         CREATE TABLE safe.t AS SELECT 1 AS n; GRANT SELECT ON safe.t TO PUBLIC",
+    );
+    let (mut conn, sql) = (connect(&manager()), "TABLE safe.t");
+    assert_eq!([(); 3].map(|()| number(&mut conn, sql)), [1; 3]);
+    conn.batch_execute("SET ROLE stranger").unwrap();
+    assert_eq!(code(conn.cached().query(sql, &[])), "42501");
+}
+
+#[test]
+fn a_kept_plan_does_not_pass_over_a_new_temporary_table() {
+    let (mut conn, sql) = (connect(&manager()), "TABLE hidden");
+    conn.batch_execute("CREATE TEMP TABLE first (); CREATE TABLE hidden AS SELECT 1")
+        .unwrap();
+    assert_eq!([(); 3].map(|()| number(&mut conn, sql)), [1; 3]);
+    conn.batch_execute("CREATE TEMP TABLE hidden AS SELECT 2")
+        .unwrap();
+    assert_eq!(number(&mut conn, sql), 2);
+}
+
+#[test]
 fn a_statement_follows_each_borrowers_row_security() {
     SERVER.sql(
         "CREATE ROLE viewer; GRANT viewer TO app;

@@ -3,8 +3,13 @@
 mod cache;
 mod connecting;
 mod connection_strings;
+mod deadlines;
 mod diagnosis;
+mod differential;
+mod driver;
 mod examples;
+mod fast_path;
+mod leftovers;
 mod pgbouncer;
 mod recovery;
 mod reset;

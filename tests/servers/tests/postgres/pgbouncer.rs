@@ -1,9 +1,9 @@
-//! What works through PgBouncer in transaction mode.
+//! What works through PgBouncer.
 
 use std::{io, thread};
 
-use ebbpool::Failure;
 use ebbpool::postgres::{Connection, PostgresManager, Reset};
+use ebbpool::{Failure, Manager};
 use postgres::NoTls;
 use postgres::types::Type;
 use server_tests::{Options, PASSWORD, PgBouncer, Server, eventually};
@@ -151,4 +151,72 @@ fn its_refusals_are_classified_though_they_share_a_code() {
     );
     bouncer.limit_connections(Some(0));
     assert_refused(&with(""), Failure::ServerFull, "max_client_conn");
+}
+
+#[test]
+fn statements_of_the_same_name_in_two_processes_stay_apart() {
+    let bouncer = PgBouncer::with(Options::new().setting("default_pool_size", 1));
+    let server = bouncer.postgres();
+    server.sql("CREATE TABLE t AS SELECT 1 AS id; GRANT ALL ON t TO PUBLIC");
+    let mut conn = connect(&through(&bouncer));
+    let select = "SELECT id FROM t WHERE id = $1";
+    let statement = conn.prepare(select).unwrap();
+    let description = format!("{statement:?}");
+    let name = description.split('"').nth(1).unwrap();
+    let mut other = bouncer.config().connect(NoTls).unwrap();
+    let delete = format!("PREPARE {name} AS DELETE FROM t WHERE id = $1");
+    other.batch_execute(&delete).unwrap();
+
+    assert_eq!(conn.query(&statement, &[&1]).unwrap().len(), 1);
+    for _ in 0..3 {
+        assert_eq!(conn.cached().query(select, &[&1]).unwrap().len(), 1);
+    }
+    assert_eq!(server.sql("SELECT count(*) FROM t"), ["1"]);
+}
+
+#[test]
+fn what_the_pooler_set_holds_for_every_loan_and_for_its_other_clients() {
+    let set = "SET ROLE pg_monitor; SET search_path = 'it''s'; SET statement_timeout = '77s'";
+    let show = "SELECT concat_ws(' ', current_user, current_setting('search_path'),
+                current_setting('statement_timeout'), current_setting('application_name'))";
+    for mode in ["session", "transaction"] {
+        let options = Options::new().setting("pool_mode", mode);
+        let bouncer = PgBouncer::with_connect_query(options.setting("default_pool_size", 1), set);
+        bouncer.postgres().sql("GRANT pg_monitor TO app");
+        let url = bouncer.url() + "&application_name=shop";
+        let pool = single(PostgresManager::parse(&url, NoTls).unwrap());
+        for _ in 0..3 {
+            let mut conn = pool.get().unwrap();
+            assert_eq!(value(&mut conn, show), "pg_monitor \"it's\" 77s shop");
+            use_every_form(&mut conn, 1);
+            conn.batch_execute("RESET ROLE; SET search_path = x")
+                .unwrap();
+        }
+        if mode == "transaction" {
+            pid(&mut pool.get().unwrap());
+            let mut other = bouncer.config().connect(NoTls).unwrap();
+            assert!(value(&mut other, show).starts_with("pg_monitor \"it's\" 77s"));
+        }
+    }
+}
+
+#[test]
+fn a_released_connection_holds_no_server_session() {
+    let bouncer = PgBouncer::with(Options::new().setting("default_pool_size", 1));
+    let manager = through(&bouncer);
+    let mut conn = connect(&manager);
+    use_every_form(&mut conn, 1);
+    manager.on_release(&mut conn);
+    use_every_form(&mut connect(&manager), 2);
+}
+
+#[test]
+fn a_cancel_request_finds_its_query() {
+    let bouncer = PgBouncer::with(Options::new().setting("default_pool_size", 1));
+    let pool = single(through(&bouncer));
+    for n in 0..2 {
+        let mut conn = pool.get().unwrap();
+        use_every_form(&mut conn, n);
+        crate::deadlines::assert_token_cancels(bouncer.postgres(), &mut conn);
+    }
 }

@@ -98,6 +98,18 @@ fn a_connection_that_died_under_its_borrower_is_not_lent_again() {
 }
 
 #[test]
+fn backends_that_were_killed_while_idle_fail_no_query() {
+    for level in [Reset::Full, Reset::None] {
+        let pool = single(manager().reset_level(level));
+        for _ in 0..3 {
+            let backend = Process::new(pid(&mut pool.get().unwrap()).parse().unwrap());
+            backend.terminate();
+            eventually("the backend exits", || !backend.is_alive());
+        }
+    }
+}
+
+#[test]
 fn a_ping_of_a_frozen_backend_ends_at_its_timeout() {
     let manager = manager();
     let mut conn = manager.connect(PATIENCE).unwrap();

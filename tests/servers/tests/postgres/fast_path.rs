@@ -1,0 +1,198 @@
+//! How many round trips a call takes, and the cases in which one round trip could go wrong.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use ebbpool::Manager;
+use ebbpool::postgres::{Connection, GenericClient};
+use postgres::types::{Kind, ToSql};
+use server_tests::eventually;
+
+use crate::support::*;
+
+fn echo(db: &mut impl GenericClient, n: i32) {
+    let row = db.query_one("SELECT $1::int", &[&n]).unwrap();
+    assert_eq!(row.get::<_, i32>(0), n);
+}
+
+#[test]
+fn a_known_statement_takes_one_round_trip_in_any_later_loan() {
+    SERVER.sql("CREATE TABLE trips (n int, tags text[]); GRANT ALL ON trips TO PUBLIC");
+    let (proxy, manager) = proxied();
+    let mut conn = connect(&manager);
+    let cases: [(&str, &[&(dyn ToSql + Sync)]); 5] = [
+        ("SELECT $1::int", &[&1]),
+        ("INSERT INTO trips VALUES ($1, $2);", &[&1, &vec!["a"]]),
+        ("UPDATE trips SET n = 2 WHERE n = $1 -- why", &[&1]),
+        ("DELETE FROM trips WHERE n = ANY($1)", &[&vec![2]]),
+        ("WITH t AS (TABLE trips) SELECT FROM t LIMIT $1", &[&1_i64]),
+    ];
+    for (sql, params) in cases {
+        let counts = [(); 3].map(|()| {
+            manager.on_release(&mut conn);
+            trips(&proxy, || drop(conn.query(sql, params).unwrap()))
+        });
+        assert_eq!(counts, [2, 1, 1], "{sql}");
+    }
+    assert_eq!(
+        trips(&proxy, || drop(conn.query("SELECT 1", &[]).unwrap())),
+        1
+    );
+}
+
+#[test]
+fn a_transaction_of_three_queries_takes_four_round_trips() {
+    let (proxy, manager) = proxied();
+    let mut conn = connect(&manager);
+    echo(&mut conn, 0);
+    manager.on_release(&mut conn);
+    let work = || {
+        let mut transaction = conn.transaction().unwrap();
+        (1..=3).for_each(|n| echo(&mut transaction, n));
+        transaction.commit().unwrap();
+    };
+    assert_eq!(trips(&proxy, work), 4);
+}
+
+#[test]
+fn a_repository_takes_any_kind_of_client() {
+    let mut conn = single(manager()).get().unwrap();
+    echo(&mut conn, 1);
+    echo(&mut *conn, 2);
+    echo(conn.client(), 3);
+    echo(
+        &mut conn.build_transaction().read_only(true).start().unwrap(),
+        4,
+    );
+    echo(&mut conn.transaction().unwrap().savepoint("s").unwrap(), 5);
+    echo(&mut conn.transaction().unwrap().into_inner(), 6);
+}
+
+/// Runs `check` on each path, in and out of a transaction, after `learn` and then `migration`.
+fn after_migration(
+    kind: &str,
+    learn: impl Fn(&mut Runner<'_>),
+    migration: &str,
+    check: impl Fn(&mut Runner<'_>),
+) {
+    for (is_cached, begin) in [(false, ""), (false, "BEGIN"), (true, ""), (true, "BEGIN")] {
+        let conn = &mut connect(&manager());
+        let table = format!("t{}", pid(conn));
+        let create = format!("SET TimeZone = 'America/New_York'; CREATE TABLE {table} (v {kind})");
+        conn.batch_execute(&create).unwrap();
+        let mut runner = Runner {
+            conn,
+            table,
+            is_cached,
+        };
+        (0..3).for_each(|_| learn(&mut runner));
+        let table = &runner.table;
+        SERVER.sql(&format!(
+            "TRUNCATE {table}; ALTER TABLE {table} ALTER v TYPE {migration}"
+        ));
+        runner.conn.batch_execute(begin).unwrap();
+        check(&mut runner);
+    }
+}
+
+struct Runner<'a> {
+    conn: &'a mut Connection,
+    table: String,
+    is_cached: bool,
+}
+
+impl Runner<'_> {
+    fn run(&mut self, sql: &str, value: &(dyn ToSql + Sync)) -> Result<u64, postgres::Error> {
+        let sql = sql.replace("{t}", &self.table);
+        match self.is_cached {
+            true => self.conn.cached().execute(&sql, &[value]),
+            false => self.conn.execute(&sql, &[value]),
+        }
+    }
+
+    fn stored(&mut self, what: &str) -> String {
+        value(self.conn, &format!("SELECT {what} FROM {}", self.table))
+    }
+}
+
+const INSERT: &str = "INSERT INTO {t} VALUES ($1)";
+
+#[test]
+fn a_time_is_not_shifted_when_its_column_gains_a_zone() {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_900_000_000);
+    let insert = |runner: &mut Runner<'_>| assert_eq!(runner.run(INSERT, &time).unwrap(), 1);
+    after_migration("timestamp", insert, "timestamptz", |runner| {
+        insert(runner);
+        let stored = runner.stored("string_agg(extract(epoch FROM v)::int::text, ' ')");
+        assert_eq!(stored, "1900000000");
+    });
+}
+
+#[test]
+fn a_comparison_follows_a_column_that_stops_minding_case() {
+    SERVER.sql("CREATE EXTENSION citext");
+    let find = |runner: &mut Runner<'_>| runner.run("SELECT FROM {t} WHERE v = $1", &"A").unwrap();
+    let learn = |runner: &mut Runner<'_>| assert_eq!(find(runner), 0);
+    after_migration("text", learn, "citext", |runner| {
+        runner.run(INSERT, &"a").unwrap();
+        assert_eq!(find(runner), 1);
+    });
+}
+
+#[test]
+fn a_value_that_the_driver_would_refuse_is_not_stored() {
+    for (kind, value) in [("float4", Some(7)), ("int[] USING NULL", None)] {
+        let learn = |runner: &mut Runner<'_>| assert_eq!(runner.run(INSERT, &value).unwrap(), 1);
+        after_migration("int", learn, kind, |runner| {
+            let error = runner.run(INSERT, &value).unwrap_err();
+            assert_eq!(error.to_string(), "error serializing parameter 0");
+            assert_eq!(runner.stored("count(*)"), "0");
+        });
+    }
+}
+
+#[test]
+fn a_lock_timeout_is_not_waited_out_twice() {
+    SERVER.sql("CREATE TABLE locked (n int); GRANT ALL ON locked TO PUBLIC");
+    let (proxy, manager) = proxied();
+    let (mut conn, sql) = (connect(&manager), "SELECT FROM locked WHERE n = $1");
+    conn.execute(sql, &[&1]).unwrap();
+    conn.batch_execute("SET lock_timeout = 20").unwrap();
+    let mut holder = SERVER.connect();
+    holder.batch_execute("BEGIN; LOCK locked").unwrap();
+    let call = || assert_eq!(code(conn.execute(sql, &[&1])), "55P03");
+    assert_eq!(trips(&proxy, call), 1);
+}
+
+#[test]
+fn many_rows_of_a_type_that_the_driver_has_not_met_all_arrive() {
+    SERVER.sql(
+        "CREATE TYPE shade AS ENUM ('dark'); CREATE SEQUENCE shades; GRANT ALL ON shades TO PUBLIC",
+    );
+    let mut conn = connect(&manager());
+    let sql = "SELECT 'dark'::shade, nextval('shades') FROM generate_series(1, 50000)";
+    let rows = conn.query(sql, &[]).unwrap();
+    assert_eq!(rows[0].columns()[0].type_().name(), "shade");
+    assert!(rows.iter().map(|row| row.get::<_, i64>(1)).eq(1..=50_000));
+}
+
+#[test]
+fn a_type_that_gains_a_value_is_looked_up_again() {
+    SERVER.sql("CREATE TYPE size AS ENUM ('s')");
+    let pool = single(manager());
+    let labels = || {
+        let row = pool
+            .get()
+            .unwrap()
+            .query_one("SELECT 's'::size", &[])
+            .unwrap();
+        row.columns()[0].type_().kind().clone()
+    };
+    assert_eq!(labels(), Kind::Enum(vec!["s".into()]));
+    SERVER.sql("ALTER TYPE size ADD VALUE 'm'");
+    let (altered, both) = (Instant::now(), Kind::Enum(vec!["s".into(), "m".into()]));
+    eventually("the new value shows", || {
+        let (age, is_new) = (altered.elapsed(), labels() == both);
+        assert!(is_new || age < Duration::from_secs(5));
+        is_new
+    });
+}
