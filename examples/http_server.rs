@@ -7,7 +7,8 @@
 //! ```
 //!
 //! Each request has a deadline. The pool's queue is short, a request waits only while that leaves
-//! time for its query, and one that the pool refuses gets 503 at once.
+//! time for its query, and one that the pool refuses gets 503 at once. A query that is still
+//! running at the deadline is cancelled, and gets 504.
 
 use std::error::Error;
 use std::io::Cursor;
@@ -50,6 +51,13 @@ struct Options {
     query_ms: u32,
 }
 
+/// When a request's query must have begun, and when it must have ended.
+#[derive(Clone, Copy)]
+struct Deadlines {
+    start_by: Instant,
+    end_by: Instant,
+}
+
 fn main() -> ExitCode {
     let Err(error) = serve(&Options::parse()) else {
         return ExitCode::SUCCESS;
@@ -63,9 +71,8 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error + Send + Sync>> {
         return Err("--query-ms must be above 0 and below --deadline-ms".into());
     }
     let longest_wait = Duration::from_millis((options.deadline_ms - options.query_ms).into());
-    let manager = PostgresManager::parse(&options.database, NoTls)?
-        .setup(format!("SET statement_timeout = {}", options.query_ms));
-    let pool = Pool::builder(manager)
+    let time_in_all = Duration::from_millis(options.deadline_ms.into());
+    let pool = Pool::builder(PostgresManager::parse(&options.database, NoTls)?)
         .name(&options.name)
         .max_size(options.max_size)
         .max_waiters(options.max_size)
@@ -80,10 +87,14 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error + Send + Sync>> {
     // A thread for each request leaves the pool's as the only queue. It also bounds the threads,
     // since a request that finds the queue full ends at once.
     for request in server.incoming_requests() {
-        let (pool, start_by) = (pool.clone(), Instant::now() + longest_wait);
-        let metrics = Arc::clone(&metrics);
+        let arrival = Instant::now();
+        let deadlines = Deadlines {
+            start_by: arrival + longest_wait,
+            end_by: arrival + time_in_all,
+        };
+        let (pool, metrics) = (pool.clone(), Arc::clone(&metrics));
         thread::spawn(move || {
-            let response = route(&request, &pool, &metrics, start_by);
+            let response = route(&request, &pool, &metrics, deadlines);
             // The client may have hung up.
             let _ = request.respond(response);
         });
@@ -91,11 +102,11 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error + Send + Sync>> {
     Ok(())
 }
 
-fn route(request: &Request, pool: &Pool, metrics: &Metrics, start_by: Instant) -> Response {
+fn route(request: &Request, pool: &Pool, metrics: &Metrics, deadlines: Deadlines) -> Response {
     let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
     match (request.method(), path) {
         (Method::Get, "/work") => match query.strip_prefix("ms=").map(str::parse) {
-            Some(Ok(millis)) => work(pool, start_by, millis),
+            Some(Ok(millis)) => work(pool, deadlines, millis),
             _ => text(400, "expected /work?ms=<whole number>"),
         },
         (Method::Get, "/metrics") => metrics.scrape(),
@@ -103,8 +114,8 @@ fn route(request: &Request, pool: &Pool, metrics: &Metrics, start_by: Instant) -
     }
 }
 
-fn work(pool: &Pool, start_by: Instant, millis: u32) -> Response {
-    let mut conn = match pool.get_deadline(start_by) {
+fn work(pool: &Pool, deadlines: Deadlines, millis: u32) -> Response {
+    let mut conn = match pool.get_deadline(deadlines.start_by) {
         Ok(conn) => conn,
         Err(error) => {
             // The reason is for the operator, not for the client.
@@ -113,8 +124,9 @@ fn work(pool: &Pool, start_by: Instant, millis: u32) -> Response {
             return text(503, "busy; try again").with_header(retry);
         }
     };
+    conn.set_deadline(deadlines.end_by);
     let sql = "SELECT pg_backend_pid() FROM pg_sleep($1)";
-    match conn.cached().query_one(sql, &[&(f64::from(millis) / 1e3)]) {
+    match conn.query_one(sql, &[&(f64::from(millis) / 1e3)]) {
         Ok(row) => text(200, &format!("served by backend {}", row.get::<_, i32>(0))),
         Err(error) if error.code() == Some(&SqlState::QUERY_CANCELED) => {
             text(504, "the query ran out of time")
