@@ -5,7 +5,10 @@
 //! use diesel::r2d2::{ConnectionManager, R2D2Connection};
 //! use ebbpool::{Pool, r2d2::Adapter};
 //!
-//! fn clear<C: R2D2Connection + 'static>(url: &str) -> Result<(), Box<dyn std::error::Error>> {
+//! fn clear<C>(url: &str) -> Result<(), Box<dyn std::error::Error>>
+//! where
+//!     C: R2D2Connection<Backend = diesel::pg::Pg> + 'static,
+//! {
 //!     let pool = Pool::builder(Adapter::new(ConnectionManager::<C>::new(url))).build()?;
 //!     let mut conn = pool.get()?;
 //!     conn.transaction(|conn| diesel::sql_query("DELETE FROM tides").execute(conn))?;
