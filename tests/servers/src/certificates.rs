@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, DnType, IsCa, Issuer,
+    KeyIdMethod, KeyPair, NameConstraints, RevokedCertParams, date_time_ymd,
+};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -13,6 +16,7 @@ use crate::HOST;
 /// A fresh authority, and its certificate for `localhost` and 127.0.0.1.
 #[derive(Clone, Debug)]
 pub struct Certificates {
+    issuer: Arc<Issuer<'static, KeyPair>>,
     ca: String,
     server: String,
     server_key: String,
@@ -21,21 +25,52 @@ pub struct Certificates {
 impl Certificates {
     /// Makes an authority that nothing trusts yet.
     pub fn new() -> Self {
+        Self::limited_by(None)
+    }
+
+    /// The same, for an authority that may vouch only for some names.
+    pub fn limited_by(constraints: Option<NameConstraints>) -> Self {
         let ca_key = KeyPair::generate().unwrap();
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        ca.name_constraints = constraints;
         ca.distinguished_name
             .push(DnType::CommonName, "ebbpool test authority");
         let ca_pem = ca.self_signed(&ca_key).unwrap().pem();
 
-        let key = KeyPair::generate().unwrap();
+        let issuer = Arc::new(Issuer::new(ca, ca_key));
         let server = CertificateParams::new(["localhost".into(), HOST.into()]).unwrap();
-        let server = server.signed_by(&key, &Issuer::new(ca, ca_key)).unwrap();
+        let (server, server_key) = sign(&server, &issuer);
         Self {
+            issuer,
             ca: ca_pem,
-            server: server.pem(),
-            server_key: key.serialize_pem(),
+            server,
+            server_key,
         }
+    }
+
+    /// Another certificate from this authority, and its key, both as PEM.
+    pub fn issue(&self, params: &CertificateParams) -> (String, String) {
+        sign(params, &self.issuer)
+    }
+
+    /// This authority's list of revoked certificates, as PEM. It holds the one with `serial`.
+    pub fn revocation_list(&self, serial: u64) -> String {
+        let revoked = RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: date_time_ymd(2020, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2020, 1, 1),
+            next_update: date_time_ymd(4000, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![revoked],
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        list.signed_by(&self.issuer).unwrap().pem().unwrap()
     }
 
     /// The authority's certificate.
@@ -68,6 +103,12 @@ impl Default for Certificates {
     fn default() -> Self {
         Self::new()
     }
+}
+
+fn sign(params: &CertificateParams, issuer: &Issuer<'_, KeyPair>) -> (String, String) {
+    let key = KeyPair::generate().unwrap();
+    let certificate = params.signed_by(&key, issuer).unwrap();
+    (certificate.pem(), key.serialize_pem())
 }
 
 pub(crate) fn trusting(ca_pem: &str) -> ClientConfig {

@@ -18,6 +18,7 @@
 pub mod faults;
 
 mod certificates;
+mod cluster;
 mod console;
 mod daemon;
 mod dovecot;
@@ -33,6 +34,7 @@ mod redis;
 mod server;
 
 pub use certificates::Certificates;
+pub use cluster::Cluster;
 pub use dovecot::Dovecot;
 pub use example::example;
 pub use pgbouncer::PgBouncer;

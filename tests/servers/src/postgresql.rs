@@ -1,6 +1,7 @@
 //! A throw-away PostgreSQL.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use nix::sys::signal::Signal;
@@ -11,7 +12,7 @@ use crate::console::Console;
 use crate::daemon::{Daemon, Launch};
 use crate::folder::Folder;
 use crate::process::{find_program, run, terminate_all};
-use crate::{Options, PASSWORD, Process, Server, USER};
+use crate::{Options, PASSWORD, Process, Server, USER, eventually};
 
 /// The database that [`USER`] owns.
 pub const DATABASE: &str = "app";
@@ -42,14 +43,46 @@ impl Postgres {
 
     /// Starts one. Settings go to `postgresql.conf`, and need no quotes.
     pub fn with(options: Options) -> Self {
+        let mut server = Self::start_on(&options, |folder| {
+            let template = TEMPLATE.path().join("data");
+            run(folder.command("cp").arg("-a").arg(template).arg("data"));
+        });
+        let console = &mut server.console;
+        console.run(&format!("CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'"));
+        console.run(&format!(
+            "ALTER DATABASE template1 RENAME TO {DATABASE};
+             ALTER DATABASE {DATABASE} IS_TEMPLATE false;
+             ALTER DATABASE {DATABASE} OWNER TO {USER}"
+        ));
+        console.config.dbname(DATABASE);
+        assert!(console.open());
+        server
+    }
+
+    /// Starts a copy of this server that streams its changes, with no TLS.
+    pub fn standby(&self) -> Self {
+        let mut standby = Self::start_on(&Options::new(), |folder| {
+            run(folder
+                .command(program("pg_basebackup"))
+                .args(["-D", "data", "-U", "postgres", "-R", "-c", "fast"])
+                .args(["--no-sync", "--no-manifest", "-p", &self.port().to_string()])
+                .arg("-h")
+                .arg(self.socket_folder()));
+        });
+        standby.console.config.dbname(DATABASE);
+        assert!(standby.console.open());
+        standby
+    }
+
+    /// Starts one on the `data` folder that `fill` makes.
+    fn start_on(options: &Options, fill: impl FnOnce(&Folder)) -> Self {
         let daemon = Daemon::new(Launch {
-            program: find_program("initdb", "postgresql").with_file_name("postgres"),
+            program: program("postgres"),
             arguments: &["-D", "data"],
             kill_with: Signal::SIGQUIT,
         });
         let (folder, port, tls) = (&daemon.folder, daemon.address().port(), options.tls);
-        let template = TEMPLATE.path().join("data");
-        run(folder.command("cp").arg("-a").arg(template).arg("data"));
+        fill(folder);
 
         let path = folder.path().display();
         let extra = options.lines(|name, value| format!("{name} = {}", literal(value)));
@@ -70,19 +103,11 @@ impl Postgres {
         folder.write("data/postgresql.conf", &settings);
         let host = if tls { "hostssl" } else { "host" };
         // This method means SCRAM unless `password_encryption` says otherwise.
-        let access = format!("local all all trust\n{host} all all 127.0.0.1/32 md5\n");
-        folder.write("data/pg_hba.conf", &access);
+        let access = format!("local all all trust\n{host} all all 127.0.0.1/32 md5");
+        write_access(folder, &access);
 
-        let mut console = Console::new(&daemon, "postgres", "postgres");
+        let console = Console::new(&daemon, "postgres", "postgres");
         daemon.start(|| console.open());
-        console.run(&format!("CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'"));
-        console.run(&format!(
-            "ALTER DATABASE template1 RENAME TO {DATABASE};
-             ALTER DATABASE {DATABASE} IS_TEMPLATE false;
-             ALTER DATABASE {DATABASE} OWNER TO {USER}"
-        ));
-        console.config.dbname(DATABASE);
-        assert!(console.open());
         Self {
             console,
             daemon,
@@ -138,6 +163,49 @@ impl Postgres {
         rows.iter().map(first).collect()
     }
 
+    /// The folder of its Unix socket.
+    pub fn socket_folder(&self) -> &Path {
+        self.daemon.folder.path()
+    }
+
+    /// Restarts it with these lines as `pg_hba.conf`. The harness keeps its own access.
+    pub fn set_access(&self, lines: &str) {
+        write_access(&self.daemon.folder, lines);
+        self.restart();
+    }
+
+    /// Restarts it with another certificate and key, both as PEM.
+    pub fn set_certificate(&self, certificate: &str, key: &str) {
+        self.daemon.folder.write("cert.pem", certificate);
+        self.daemon.folder.write("key.pem", key);
+        self.restart();
+    }
+
+    /// Makes a standby a primary. It accepts writes when this returns.
+    pub fn promote(&self) {
+        self.sql("SELECT pg_promote(wait => false)");
+        eventually("recovery ends", || {
+            self.sql("SELECT pg_is_in_recovery()") == ["f"]
+        });
+    }
+
+    /// Sets whether transactions are read-only by default, in open sessions too.
+    pub fn set_read_only(&self, is_read_only: bool) {
+        let value = if is_read_only { "on" } else { "off" };
+        self.sql(&format!(
+            "ALTER SYSTEM SET default_transaction_read_only = {value}"
+        ));
+        self.sql("SELECT pg_reload_conf()");
+        eventually("the setting is in force", || {
+            self.sql("SHOW default_transaction_read_only") == [value]
+        });
+    }
+
+    /// The `psql` of this installation. Debian's on `PATH` is a wrapper with defaults of its own.
+    pub fn psql() -> PathBuf {
+        program("psql")
+    }
+
     /// Ends the server with no goodbye to its clients. [`Server::start`] recovers it.
     pub fn crash(&self) {
         self.console.close();
@@ -188,6 +256,17 @@ impl Server for Postgres {
         let limit = limit.map_or("-1".into(), |limit| limit.to_string());
         self.sql(&format!("ALTER ROLE {USER} CONNECTION LIMIT {limit}"));
     }
+}
+
+/// A program of the installation that `initdb` belongs to, which may be reached by a link.
+fn program(name: &str) -> PathBuf {
+    let initdb = find_program("initdb", "postgresql");
+    initdb.canonicalize().unwrap().with_file_name(name)
+}
+
+fn write_access(folder: &Folder, lines: &str) {
+    let own = "local all postgres trust\nlocal replication postgres trust";
+    folder.write("data/pg_hba.conf", &format!("{own}\n{lines}\n"));
 }
 
 pub(crate) fn url(address: SocketAddr, tls: bool) -> String {
