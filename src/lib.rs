@@ -34,6 +34,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `postgres` | A manager for the `postgres` crate, which embeds tokio in each client |
+//! | `postgres-tls` | `postgres`, and connecting as `psql` does: TLS by rustls, `PG*` variables, `.pgpass` |
 //! | `imap` | A manager for the `imap` crate, with rustls |
 //! | `r2d2` | An adapter for any r2d2 manager |
 //! | `diesel` | diesel's connection traits for [`Pooled`], and `r2d2` |
@@ -85,8 +86,9 @@ pub use self::serde::Settings;
 
 /// Runs the manual's code as doctests.
 #[cfg(doctest)]
-#[cfg_attr(feature = "postgres", doc = include_str!("../README.md"))]
+#[cfg_attr(feature = "postgres-tls", doc = include_str!("../README.md"))]
 #[cfg_attr(feature = "postgres", doc = include_str!("../docs/postgres.md"))]
+#[cfg_attr(feature = "postgres-tls", doc = include_str!("../docs/postgres-connecting.md"))]
 #[cfg_attr(feature = "imap", doc = include_str!("../docs/imap.md"))]
 #[cfg_attr(feature = "r2d2", doc = include_str!("../docs/from-r2d2.md"))]
 #[cfg_attr(feature = "metrics", doc = include_str!("../docs/metrics.md"))]

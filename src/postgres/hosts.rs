@@ -1,40 +1,171 @@
-//! Chooses among the hosts of a [`Config`].
+//! Chooses among the hosts of a [`Config`], and among each host's addresses.
 
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use postgres::Config;
-use postgres::config::LoadBalanceHosts;
+use postgres::config::{Host, LoadBalanceHosts, TargetSessionAttrs};
 
 use super::connect::{Connector, Target, share_of};
-use super::error::{Error, Step};
+use super::error::{BoxError, Error, Step};
 use super::session::Session;
+use super::session_attrs::{Mismatch, SessionAttrs};
+use crate::Failure;
 
 const DEFAULT_PORT: u16 = 5432;
 
-/// Opens a session to the first host that accepts one. Each gets the `connect_timeout` of `config`,
-/// or else an equal part of `timeout`, so that a silent one leaves time for the next.
-pub(super) fn open(
-    connector: &Connector,
-    config: &Config,
-    timeout: Duration,
-) -> Result<Session, Error> {
-    let start = Instant::now();
-    let mut targets = targets(config).map_err(|why| Step::Validate.failed(why))?;
-    if config.get_load_balance_hosts() == LoadBalanceHosts::Random {
-        fastrand::shuffle(&mut targets);
+/// How long a host that failed is tried last.
+const PENALTY: Duration = Duration::from_secs(30);
+
+/// Stands in for [`Connector::open`].
+pub(super) type LogIn =
+    dyn Fn(&Connector, &Config, &Target, Duration) -> Result<Session, Error> + Send + Sync;
+
+/// What one manager wants of its hosts, and what it has learned of them.
+#[derive(Default)]
+pub(super) struct Hosts {
+    /// If set, it overrides the `Config`'s.
+    pub(super) attrs: Option<SessionAttrs>,
+    /// libpq's way to log in. With it, as in libpq, a host's refusal ends the search.
+    pub(super) libpq: Option<Box<LogIn>>,
+    penalties: Penalties,
+}
+
+/// A place in the order in which a connect tries the hosts.
+struct Turn {
+    target: Target,
+    /// Whether it was moved to the end for an earlier failure.
+    is_deferred: bool,
+}
+
+impl Hosts {
+    /// The kind of session to open. It is taken out of `config`, or the driver would ask too.
+    pub(super) fn take_attrs(&self, config: &mut Config) -> SessionAttrs {
+        let attrs = self.attrs.unwrap_or_else(|| SessionAttrs::of(config));
+        config.target_session_attrs(TargetSessionAttrs::Any);
+        attrs
     }
-    let mut last_error = Step::Validate.failed("both host and hostaddr are missing");
-    for (tried, target) in targets.iter().enumerate() {
-        let limit = match config.get_connect_timeout() {
-            Some(&limit) => limit.min(share_of(timeout, start, 1)),
-            None => share_of(timeout, start, targets.len() - tried),
+
+    /// Opens a session to the first host that fits `attrs`. Each address gets the `connect_timeout`
+    /// of `config`, or else an equal part of `timeout`, so that a silent one leaves time for the next.
+    pub(super) fn open(
+        &self,
+        connector: &Connector,
+        config: &Config,
+        attrs: SessionAttrs,
+        timeout: Duration,
+    ) -> Result<Session, Error> {
+        let start = Instant::now();
+        let mut queue = VecDeque::new();
+        let hosts = targets(config).map_err(|why| Step::Validate.failed(why))?;
+        put_first(&mut queue, hosts, config);
+
+        let (mut errors, mut fallback) = (Vec::new(), None);
+        while let Some(Turn {
+            target,
+            is_deferred,
+        }) = queue.pop_front()
+        {
+            let is_late = start.elapsed() >= timeout && !errors.is_empty();
+            if is_late || (is_deferred && fallback.is_some()) {
+                break;
+            }
+            if !is_deferred && self.penalties.applies_to(&target, Instant::now()) {
+                let is_deferred = true;
+                queue.push_back(Turn {
+                    target,
+                    is_deferred,
+                });
+                continue;
+            }
+            // A fallback needs time for its set-up.
+            let share = |turns| share_of(timeout, start, turns + usize::from(fallback.is_some()));
+            let attempt = match look_up(&target) {
+                Ok(addresses) if addresses.len() > 1 => {
+                    self.penalties.lift(&target);
+                    put_first(&mut queue, addresses, config);
+                    continue;
+                }
+                Ok(_) => {
+                    let limit = match config.get_connect_timeout() {
+                        Some(&limit) => limit.min(share(1)),
+                        None => share(1 + queue.len()),
+                    };
+                    self.log_in(connector, config, &target, attrs, limit)
+                }
+                Err(error) => Err(failed_at(&target, error)),
+            };
+            match attempt {
+                Ok((session, true)) => return Ok(session),
+                Ok((session, false)) if attrs == SessionAttrs::PreferStandby => {
+                    fallback.get_or_insert(session);
+                }
+                Ok((_, false)) => errors.push(failed_at(&target, Mismatch(attrs))),
+                Err(error) => {
+                    if error.failure() == Failure::Transient {
+                        self.penalties.impose(&target);
+                    } else if self.libpq.is_some() {
+                        // libpq would have tried these first.
+                        queue.retain(|turn| turn.is_deferred);
+                    }
+                    errors.push(error);
+                }
+            }
+        }
+        fallback.ok_or_else(|| combine(errors))
+    }
+
+    /// A new session, and whether it fits `attrs`.
+    fn log_in(
+        &self,
+        connector: &Connector,
+        config: &Config,
+        target: &Target,
+        attrs: SessionAttrs,
+        limit: Duration,
+    ) -> Result<(Session, bool), Error> {
+        let start = Instant::now();
+        let mut session = match &self.libpq {
+            Some(log_in) => log_in(connector, config, target, limit)?,
+            None => connector.open(config, target, limit)?,
         };
-        match connector.open(config, target, limit) {
-            Ok(session) => return Ok(session),
-            Err(error) => last_error = error,
+        let left = limit.saturating_sub(start.elapsed());
+        let fits = (session.within(left, |session| attrs.fits(session)))
+            .map_err(|error| failed_at(target, error))?;
+        self.penalties.lift(target);
+        Ok((session, fits))
+    }
+}
+
+/// When each host or address last failed.
+#[derive(Default)]
+struct Penalties(Mutex<HashMap<String, Instant>>);
+
+impl Penalties {
+    fn impose(&self, target: &Target) {
+        let mut failures = self.0.lock();
+        // A name's addresses can change without end.
+        failures.retain(|_, failed| failed.elapsed() < 10 * PENALTY);
+        failures.insert(target.to_string(), Instant::now());
+    }
+
+    fn lift(&self, target: &Target) {
+        self.0.lock().remove(&target.to_string());
+    }
+
+    /// Once a penalty is over, this is false for one caller alone: the host may still be silent.
+    fn applies_to(&self, target: &Target, now: Instant) -> bool {
+        match self.0.lock().get_mut(&target.to_string()) {
+            Some(failed) if now >= *failed + PENALTY => {
+                *failed = now;
+                false
+            }
+            failed => failed.is_some(),
         }
     }
-    Err(last_error)
 }
 
 fn targets(config: &Config) -> Result<Vec<Target>, &'static str> {
@@ -52,4 +183,69 @@ fn targets(config: &Config) -> Result<Vec<Target>, &'static str> {
         port: *ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT),
     };
     Ok((0..count).map(target).collect())
+}
+
+/// A target for each address of a name, since they can be servers of different kinds.
+fn look_up(target: &Target) -> io::Result<Vec<Target>> {
+    let (Some(Host::Tcp(name)), None) = (&target.host, target.hostaddr) else {
+        return Ok(Vec::new());
+    };
+    let at = |address: SocketAddr| Target {
+        hostaddr: Some(address.ip()),
+        ..target.clone()
+    };
+    Ok((&**name, target.port).to_socket_addrs()?.map(at).collect())
+}
+
+fn put_first(queue: &mut VecDeque<Turn>, mut targets: Vec<Target>, config: &Config) {
+    if config.get_load_balance_hosts() == LoadBalanceHosts::Random {
+        fastrand::shuffle(&mut targets);
+    }
+    for target in targets.into_iter().rev() {
+        let is_deferred = false;
+        queue.push_front(Turn {
+            target,
+            is_deferred,
+        });
+    }
+}
+
+fn failed_at(target: &Target, cause: impl Into<BoxError>) -> Error {
+    Step::Connect(target.to_string()).failed(cause)
+}
+
+/// The error that the pool retries soonest, since one host that recovers is enough. Unless that is
+/// a server's own, whose SQLSTATE callers may want, it gives every host's reason.
+fn combine(mut errors: Vec<Error>) -> Error {
+    let reasons: Vec<_> = errors.iter().map(|error| format!("{error:#}")).collect();
+    errors.sort_by_key(|error| match error.failure() {
+        Failure::Permanent => 0,
+        Failure::ServerFull => 1,
+        Failure::Transient => 2,
+    });
+    match errors.pop() {
+        None => Step::Validate.failed("both host and hostaddr are missing"),
+        Some(last) if errors.is_empty() || last.code().is_some() => last,
+        Some(last) if last.failure() != Failure::Transient => last,
+        Some(_) => Step::Connect("any host".into()).failed(reasons.join("; ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_penalty_one_connect_tries_the_host_in_its_turn() {
+        let hosts = targets(&"host=a,b".parse().unwrap()).unwrap();
+        let penalties = Penalties::default();
+        penalties.impose(&hosts[0]);
+        let now = Instant::now();
+        assert!(penalties.applies_to(&hosts[0], now));
+        assert!(!penalties.applies_to(&hosts[1], now));
+        assert!(!penalties.applies_to(&hosts[0], now + PENALTY));
+        assert!(penalties.applies_to(&hosts[0], now + PENALTY));
+        penalties.lift(&hosts[0]);
+        assert!(!penalties.applies_to(&hosts[0], now + PENALTY));
+    }
 }

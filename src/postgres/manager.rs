@@ -11,10 +11,12 @@ use postgres::{Config, Socket};
 
 use super::connect::{Connector, NoticeCallback};
 use super::error::{BoxError, Step};
+use super::hosts::Hosts;
 use super::reset::Policy;
 use super::session::Session;
+use super::session_attrs::{Mismatch, Watch};
 use super::transport::Tls;
-use super::{Connection, Error, ParseError, Reset, hosts, parse_config};
+use super::{Connection, Error, ParseError, Reset, SessionAttrs, conninfo};
 use crate::{Failure, Manager, Release};
 
 /// A [`Manager`] of PostgreSQL connections. `T` is [`postgres::NoTls`] or any TLS connector.
@@ -24,6 +26,8 @@ use crate::{Failure, Manager, Release};
 pub struct PostgresManager<T> {
     config: Box<dyn Fn() -> Result<Config, BoxError> + Send + Sync>,
     tls: T,
+    pub(super) hosts: Hosts,
+    watch: Watch,
     notice_callback: Option<NoticeCallback>,
     policy: Policy,
     cache_capacity: usize,
@@ -40,9 +44,10 @@ impl<T> PostgresManager<T> {
     ///
     /// # Errors
     ///
-    /// Those of [`parse_config`].
+    /// Those of [`parse_config`](super::parse_config), but every `target_session_attrs` works.
     pub fn parse(text: &str, tls: T) -> Result<Self, ParseError> {
-        Ok(Self::new(parse_config(text)?, tls))
+        let (config, attrs) = conninfo::parse(text)?;
+        Ok(Self::new(config, tls).target_session_attrs(attrs))
     }
 
     /// Calls `config` before each connect, on a worker, so that credentials can rotate.
@@ -64,11 +69,20 @@ impl<T> PostgresManager<T> {
         Self {
             config: Box::new(config),
             tls,
+            hosts: Hosts::default(),
+            watch: Watch::new(),
             notice_callback: None,
             policy: Policy::default(),
             cache_capacity: 100,
             abandoned_transactions: AtomicU64::new(0),
         }
+    }
+
+    /// Sets which kind of server will do, in place of what the string or the [`Config`] says.
+    #[must_use]
+    pub fn target_session_attrs(mut self, attrs: SessionAttrs) -> Self {
+        self.hosts.attrs = Some(attrs);
+        self
     }
 
     /// Sets how much is cleared between borrowers. The default is [`Reset::Full`].
@@ -134,7 +148,8 @@ impl<T> PostgresManager<T> {
         if session.traces().was_used {
             session.clean(&conn.cleanup).map_err(failed)?;
         }
-        session.ping().map_err(failed)
+        session.ping().map_err(failed)?;
+        self.watch.verify(session)
     }
 
     fn report_abandoned_transaction(&self, conn: &Connection) {
@@ -171,17 +186,22 @@ where
             tls: Tls::new(self.tls.clone()),
             notice_callback: self.notice_callback.clone(),
         };
-        let mut session = hosts::open(&connector, &config, left())?;
+        let attrs = self.hosts.take_attrs(&mut config);
+        let mut session = self.hosts.open(&connector, &config, attrs, left())?;
         session.close_in(left());
         // The driver leaves the password out of this text.
         let cleanup = (self.policy.set_up(&mut session, || format!("{config:?}")))
             .map_err(|error| Step::SetUp.failed(error))?;
+        (self.watch).start(attrs, &mut session, !self.policy.setup.is_empty())?;
         session.lift_limits();
         Ok(Connection::new(session, cleanup, self.cache_capacity))
     }
 
     fn check(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
-        (conn.session.within(timeout, Session::ping)).map_err(|error| Step::Check.failed(error))
+        conn.session.within(timeout, |session| {
+            session.ping().map_err(|error| Step::Check.failed(error))?;
+            self.watch.verify(session)
+        })
     }
 
     fn reset(&self, conn: &mut Connection, timeout: Duration) -> Result<(), Error> {
@@ -200,7 +220,8 @@ where
     }
 
     fn is_isolated(&self, error: &Error) -> bool {
-        error.is_isolated()
+        // The other sessions would each learn of a failover only by failing a write.
+        error.is_isolated() && !Mismatch::is_cause_of(error)
     }
 
     fn looks_alive(&self, conn: &mut Connection) -> bool {
@@ -217,7 +238,7 @@ where
         };
         if session.is_dead() {
             Release::Broken
-        } else if needs_worker {
+        } else if needs_worker || self.watch.is_due(session) {
             Release::Reset
         } else if self.is_spent(session) {
             Release::Retire
@@ -261,7 +282,7 @@ mod tests {
     #[test]
     fn a_timeout_is_filled_in_only_where_the_user_set_none() {
         for (text, seconds) in [("host=a", 60), ("host=a tcp_user_timeout=0", 0)] {
-            let mut config = parse_config(text).unwrap();
+            let mut config = conninfo::parse_config(text).unwrap();
             set_socket_timeouts(&mut config);
             assert_eq!(config.get_tcp_user_timeout().unwrap().as_secs(), seconds);
         }

@@ -31,9 +31,12 @@ mod fast_path;
 mod generic_client;
 mod guard;
 mod hosts;
+#[cfg(feature = "postgres-tls")]
+mod libpq;
 mod manager;
 mod reset;
 mod session;
+mod session_attrs;
 mod sql;
 mod transaction;
 mod transport;
@@ -46,6 +49,9 @@ pub use connection::Connection;
 pub use conninfo::{ParseError, parse_config};
 pub use error::Error;
 pub use generic_client::GenericClient;
+#[cfg(feature = "postgres-tls")]
+pub use libpq::Tls;
 pub use manager::PostgresManager;
 pub use reset::Reset;
+pub use session_attrs::SessionAttrs;
 pub use transaction::{Transaction, TransactionBuilder};

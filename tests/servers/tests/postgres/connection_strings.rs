@@ -73,6 +73,36 @@ fn the_forms_that_libpq_and_other_tools_accept_work() {
         ("host=h sslmode=verify-full", "host=h sslmode=require"),
         ("host=h sslmode=verify-ca", "host=h sslmode=require"),
         ("host=h sslmode=allow", "host=h sslmode=prefer"),
+        (
+            "postgresql://db.example:5432/shop?ssl=true&user=app&password=Tr0ub@dor3",
+            "host=db.example dbname=shop sslmode=require user=app password=Tr0ub@dor3",
+        ),
+        ("postgres://h?password=p@ss", "host=h password=p@ss"),
+        (
+            "postgres://u:12/b@h/d",
+            "user=u password=12/b host=h dbname=d",
+        ),
+        ("postgres://u:a/b@h", "user=u password=a/b host=h"),
+        ("postgres://h/shop%40eu", "host=h dbname=shop@eu"),
+        ("postgres://[fe80::1%25lo]", "host=fe80::1%lo"),
+        ("host=h password=a\u{a0}b", "host=h password='a\u{a0}b'"),
+        (
+            "host=h options=-capp.password=1",
+            "host=h options=-capp.password=1",
+        ),
+        ("postgres://h?pgbouncer=true&supa=base-pooler.x", "host=h"),
+        (
+            "postgres://h?currentSchema=a,b&options=-cx%3D1",
+            "host=h options='-cx=1 -c search_path=a,b'",
+        ),
+        (
+            "postgres://h?schema=a%22%20-cx%3D1",
+            r#"host=h options='-c search_path="a""\\ -cx=1"'"#,
+        ),
+        (
+            "host=h target_session_attrs=primary",
+            "host=h target_session_attrs=read-write",
+        ),
         ("host=h keepalives_count=3", "host=h keepalives_retries=3"),
         (
             "host=h client_encoding=UTF8 gssencmode=disable sslcompression=0",
@@ -140,6 +170,23 @@ fn a_bad_string_is_refused_with_its_cause_and_without_its_password() {
         ("host=h password=my hunter2=", "password"),
         ("host=h password='hunter2", "closing quote"),
         ("host=h;password=hunter2", "spaces"),
+        ("postgres://h:5432/shop@eu", "%40"),
+        ("postgres://u:1/hunter2@h", "%40"),
+        ("postgres://h:5432?password=a@hunter2", "%40"),
+        ("postgres://h:5432&password=a@hunter2", "%40"),
+        ("postgres://h:54x2/d?pwd=a@hunter2", "%40"),
+        ("postgres://h:5432/d?pwd=a@hunter2", "unknown"),
+        ("postgres://h?password=a&user=b&hunter2=c", "password"),
+        ("postgres://u:hunter2@h?sslmode=", "sslmode"),
+        ("host=postgres://u:hunter2@h/d", "URL"),
+        ("host=u:hunter2@h", "`host`"),
+        ("host=h dbname=postgres://u:hunter2@h/d", "URL"),
+        ("host=h options= password=hunter2", "spaces"),
+        ("host=h user=apppassword=hunter2", "spaces"),
+        (
+            "host=h target_session_attrs=standby",
+            "PostgresManager::parse",
+        ),
     ] {
         let error = parse_config(typed).expect_err(typed);
         let text = format!("{error} {error:?}");
@@ -174,7 +221,12 @@ fn any_password_is_read_exactly_when_escaped_and_never_shown_when_not() {
         }
         for text in [
             format!("postgres://u:{password}@h/d"),
+            format!("postgres://u:{password}@h:1"),
+            format!("postgres://h:1/d?ssl=true&password={password}"),
+            format!("postgres://h:1?user=u&password={password}"),
+            format!("postgres://u@h?password={password}"),
             format!("host=h password={password}"),
+            format!("host=postgres://u:{password}@h/d"),
         ] {
             let shown = format!("{:?}", parse_config(&text));
             assert!(!shown.contains("ZQ"), "{text}: {shown}");

@@ -1,5 +1,6 @@
 //! The PostgreSQL adapter, on real servers.
 
+mod as_psql;
 mod cache;
 mod connecting;
 mod connection_strings;
@@ -8,6 +9,7 @@ mod diagnosis;
 mod differential;
 mod driver;
 mod examples;
+mod failover;
 mod fast_path;
 mod leftovers;
 mod pgbouncer;

@@ -1,0 +1,104 @@
+//! Finding and reading the user's files.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::postgres::conninfo::{Params, ParseError};
+
+/// The folder in which libpq looks for files that nothing names.
+pub(super) struct Home(pub(super) Option<PathBuf>);
+
+impl Home {
+    pub(super) fn find() -> Self {
+        #[allow(deprecated, reason = "it is no longer from Rust 1.87 on")]
+        Self(if cfg!(windows) {
+            env::var_os("APPDATA").map(|folder| Path::new(&folder).join("postgresql"))
+        } else {
+            env::home_dir()
+        })
+    }
+
+    /// The file that `key` names, or else the one at `default` in this folder.
+    pub(super) fn file(&self, params: &Params, key: &str, default: &str) -> Option<File> {
+        (params.text(key).map(File::required)).or_else(|| self.optional(default))
+    }
+
+    pub(super) fn optional(&self, name: &str) -> Option<File> {
+        let name = match name {
+            ".pgpass" if cfg!(windows) => "pgpass.conf",
+            _ if cfg!(windows) => name.trim_start_matches(".postgresql/"),
+            _ => name,
+        };
+        Some(File::optional(self.0.as_ref()?.join(name)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct File {
+    pub(super) path: PathBuf,
+    pub(super) is_required: bool,
+}
+
+impl File {
+    pub(super) fn required(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            is_required: true,
+        }
+    }
+
+    pub(super) fn optional(path: PathBuf) -> Self {
+        Self {
+            path,
+            is_required: false,
+        }
+    }
+
+    /// The contents, or `None` for an optional file that is not there.
+    pub(super) fn read(&self) -> Result<Option<Vec<u8>>, ParseError> {
+        match fs::read(&self.path) {
+            Ok(bytes) => {
+                let unmarked = bytes.strip_prefix("\u{feff}".as_bytes());
+                Ok(Some(unmarked.unwrap_or(&bytes).to_vec()))
+            }
+            Err(error) if !self.is_required && self.is_absent(&error) => Ok(None),
+            Err(error) => Err(self.error(error)),
+        }
+    }
+
+    /// A service that has dropped its rights often keeps a `HOME` that it cannot look into.
+    fn is_absent(&self, error: &io::Error) -> bool {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => true,
+            ErrorKind::PermissionDenied => fs::metadata(&self.path).is_err(),
+            _ => false,
+        }
+    }
+
+    /// Refuses a file of secrets that others can open. If root owns it, the group may be given the
+    /// rights in `root_may_grant`.
+    pub(super) fn check_private(&self, root_may_grant: u32) -> Result<(), ParseError> {
+        #[cfg(unix)]
+        if let Ok(metadata) = fs::metadata(&self.path) {
+            use std::os::unix::fs::MetadataExt;
+
+            let granted = if metadata.uid() == 0 {
+                root_may_grant
+            } else {
+                0
+            };
+            if metadata.is_file() && metadata.mode() & 0o077 & !granted != 0 {
+                return Err(self.error("other users have access to it; run `chmod 600` on it"));
+            }
+        }
+        #[cfg(not(unix))]
+        let _ = root_may_grant;
+        Ok(())
+    }
+
+    pub(super) fn error(&self, why: impl Display) -> ParseError {
+        ParseError(format!("cannot use {:?}: {why}", self.path))
+    }
+}

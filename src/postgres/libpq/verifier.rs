@@ -1,0 +1,216 @@
+//! Verifies a server's certificate as far as `sslmode` asks.
+//!
+//! rustls follows the web's rules. libpq also accepts three things that private servers commonly
+//! have: a self-signed certificate that is its own root, a host name in the Common Name, and,
+//! where nothing is verified, a certificate of X.509 version 1.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{VerifierBuilderError, WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
+use x509_cert::{Certificate, TbsCertificate};
+
+use crate::postgres::conninfo::{ParseError, refuse};
+
+/// The authorities that may vouch for a server.
+#[derive(Debug)]
+pub(super) struct Trust {
+    web: Arc<WebPkiServerVerifier>,
+    /// The user's own roots. Under the system's, only the web's rules apply.
+    private_roots: Vec<CertificateDer<'static>>,
+}
+
+impl Trust {
+    pub(super) fn system(provider: Arc<CryptoProvider>) -> Result<Self, ParseError> {
+        let found = rustls_native_certs::load_native_certs();
+        match web_verifier(found.certs, Vec::new(), provider) {
+            Ok(web) => Ok(Self {
+                web,
+                private_roots: Vec::new(),
+            }),
+            Err(_) => refuse(match found.errors.first() {
+                Some(error) => format!("cannot read the system's root certificates: {error}"),
+                None => "this system has no root certificates".into(),
+            }),
+        }
+    }
+
+    pub(super) fn private(
+        roots: Vec<CertificateDer<'static>>,
+        revocations: Vec<CertificateRevocationListDer<'static>>,
+        provider: Arc<CryptoProvider>,
+    ) -> Result<Self, VerifierBuilderError> {
+        Ok(Self {
+            web: web_verifier(roots.clone(), revocations, provider)?,
+            private_roots: roots,
+        })
+    }
+
+    fn verify_chain(
+        &self,
+        server: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        if self.private_roots.contains(server) {
+            let own_root = decode(server).filter(|fields| fields.issuer == fields.subject);
+            if let Some(fields) = own_root {
+                return verify_dates(&fields, now);
+            }
+        }
+        match self
+            .web
+            .verify_server_cert(server, intermediates, host, &[], now)
+        {
+            // rustls looks at the name last, once the chain has passed.
+            Err(Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    fn verify_name(
+        &self,
+        server: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+    ) -> Result<(), Error> {
+        let by_web_rules = ParsedCertificate::try_from(server)
+            .and_then(|parsed| verify_server_name(&parsed, host));
+        by_web_rules.or_else(|error| {
+            // rustls held only the names that it reads against an authority's name constraints.
+            let is_unconstrained = |authority| {
+                decode(authority).is_some_and(|fields| fields.get::<NameConstraints>() == Ok(None))
+            };
+            let is_named = !self.private_roots.is_empty()
+                && (self.private_roots.iter().chain(intermediates)).all(is_unconstrained)
+                && decode(server).is_some_and(|fields| has_legacy_name(&fields, host));
+            if is_named { Ok(()) } else { Err(error) }
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Verifier {
+    /// With none, any certificate will do, but the server must still hold its key.
+    pub(super) trust: Option<Arc<Trust>>,
+    pub(super) checks_name: bool,
+    pub(super) algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if let Some(trust) = &self.trust {
+            trust.verify_chain(server, intermediates, host, now)?;
+            if self.checks_name {
+                trust.verify_name(server, intermediates, host)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, server, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = match ParsedCertificate::try_from(server) {
+            Ok(parsed) => parsed.subject_public_key_info(),
+            Err(error) => decode(server)
+                .and_then(|fields| fields.subject_public_key_info.to_der().ok())
+                .ok_or(error)?
+                .into(),
+        };
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+fn web_verifier(
+    roots: Vec<CertificateDer<'static>>,
+    revocations: Vec<CertificateRevocationListDer<'static>>,
+    provider: Arc<CryptoProvider>,
+) -> Result<Arc<WebPkiServerVerifier>, VerifierBuilderError> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots);
+    WebPkiServerVerifier::builder_with_provider(Arc::new(store), provider)
+        .with_crls(revocations)
+        .enforce_revocation_expiration()
+        .build()
+}
+
+fn decode(certificate: &CertificateDer<'_>) -> Option<TbsCertificate> {
+    Some(Certificate::from_der(certificate).ok()?.tbs_certificate)
+}
+
+fn verify_dates(fields: &TbsCertificate, now: UnixTime) -> Result<(), Error> {
+    let seconds = |time: x509_cert::time::Time| time.to_unix_duration().as_secs();
+    if now.as_secs() < seconds(fields.validity.not_before) {
+        Err(CertificateError::NotValidYet.into())
+    } else if now.as_secs() > seconds(fields.validity.not_after) {
+        Err(CertificateError::Expired.into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether `host` is among the DNS names, even if it is an address, or is the Common Name of a
+/// certificate with no alternative name of the host's kind.
+fn has_legacy_name(fields: &TbsCertificate, host: &ServerName<'_>) -> bool {
+    let alternatives = match fields.get::<SubjectAltName>() {
+        Ok(extension) => extension.map_or_else(Vec::new, |(_, names)| names.0),
+        Err(_) => return false,
+    };
+    let is_address = matches!(host, ServerName::IpAddress(_));
+    let host = host.to_str();
+    let mut has_hosts_kind = false;
+    for name in &alternatives {
+        match name {
+            GeneralName::DnsName(name) if matches_host(name.as_bytes(), &host) => return true,
+            GeneralName::DnsName(_) => has_hosts_kind |= !is_address,
+            GeneralName::IpAddress(_) => has_hosts_kind |= is_address,
+            _ => {}
+        }
+    }
+    let mut attributes = fields.subject.0.iter().flat_map(|part| part.0.iter());
+    let common_name = attributes.find(|attribute| attribute.oid == COMMON_NAME);
+    !has_hosts_kind && common_name.is_some_and(|name| matches_host(name.value.value(), &host))
+}
+
+/// A leading `*` stands for one label.
+fn matches_host(pattern: &[u8], host: &str) -> bool {
+    match (pattern.strip_prefix(b"*."), host.split_once('.')) {
+        (Some(domain), Some((_, parent))) => domain.eq_ignore_ascii_case(parent.as_bytes()),
+        _ => pattern.eq_ignore_ascii_case(host.as_bytes()),
+    }
+}
