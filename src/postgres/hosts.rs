@@ -1,6 +1,7 @@
 //! Chooses among the hosts of a [`Config`], and among each host's addresses.
 
 use std::collections::{HashMap, VecDeque};
+use std::error::Error as _;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use super::error::{BoxError, Error, Step};
 use super::session::Session;
 use super::session_attrs::{Mismatch, SessionAttrs};
 use crate::Failure;
+use crate::insight::Chain;
 
 const DEFAULT_PORT: u16 = 5432;
 
@@ -61,7 +63,7 @@ impl Hosts {
         let start = Instant::now();
         let mut queue = VecDeque::new();
         let hosts = targets(config).map_err(|why| Step::Validate.failed(why))?;
-        put_first(&mut queue, hosts, config);
+        put_first(&mut queue, hosts.clone(), config);
 
         let (mut errors, mut fallback) = (Vec::new(), None);
         while let Some(Turn {
@@ -103,7 +105,10 @@ impl Hosts {
                 Ok((session, false)) if attrs == SessionAttrs::PreferStandby => {
                     fallback.get_or_insert(session);
                 }
-                Ok((_, false)) => errors.push(failed_at(&target, Mismatch(attrs))),
+                Ok((_, false)) => {
+                    let error = failed_at(&target, Mismatch(attrs));
+                    errors.push((target, error));
+                }
                 Err(error) => {
                     if error.failure() == Failure::Transient {
                         self.penalties.impose(&target);
@@ -111,11 +116,11 @@ impl Hosts {
                         // libpq would have tried these first.
                         queue.retain(|turn| turn.is_deferred);
                     }
-                    errors.push(error);
+                    errors.push((target, error));
                 }
             }
         }
-        fallback.ok_or_else(|| combine(errors))
+        fallback.ok_or_else(|| combine(&hosts, errors))
     }
 
     /// A new session, and whether it fits `attrs`.
@@ -216,24 +221,49 @@ fn failed_at(target: &Target, cause: impl Into<BoxError>) -> Error {
 
 /// The error that the pool retries soonest, since one host that recovers is enough. Unless that is
 /// a server's own, whose SQLSTATE callers may want, it gives every host's reason.
-fn combine(mut errors: Vec<Error>) -> Error {
-    let reasons: Vec<_> = errors.iter().map(|error| format!("{error:#}")).collect();
-    errors.sort_by_key(|error| match error.failure() {
-        Failure::Permanent => 0,
-        Failure::ServerFull => 1,
-        Failure::Transient => 2,
-    });
-    match errors.pop() {
+fn combine(hosts: &[Target], mut errors: Vec<(Target, Error)>) -> Error {
+    let is_transient = |error: &Error| error.failure() == Failure::Transient;
+    let host_of = |target: &Target| (target.host.clone(), target.port);
+    // A server often listens on only some of its name's addresses. Its refusal is what counts.
+    let refusals = errors.iter().filter(|(_, error)| !is_transient(error));
+    let refusing: Vec<_> = refusals.map(|(target, _)| host_of(target)).collect();
+    errors.retain(|(target, error)| !is_transient(error) || !refusing.contains(&host_of(target)));
+
+    let reason = |(target, error): &(Target, Error)| {
+        format!("{target}: {}", Chain(error.source().unwrap_or(error)))
+    };
+    let reasons: Vec<_> = errors.iter().map(reason).collect();
+    let soonest = (errors.into_iter().map(|(_, error)| error))
+        .max_by_key(|error| (is_transient(error), error.failure() == Failure::ServerFull));
+    match soonest {
         None => Step::Validate.failed("both host and hostaddr are missing"),
-        Some(last) if errors.is_empty() || last.code().is_some() => last,
-        Some(last) if last.failure() != Failure::Transient => last,
-        Some(_) => Step::Connect("any host".into()).failed(reasons.join("; ")),
+        Some(error) if reasons.len() == 1 || error.code().is_some() || !is_transient(&error) => {
+            error
+        }
+        Some(_) => {
+            let hosts: Vec<_> = hosts.iter().map(Target::to_string).collect();
+            Step::Connect(hosts.join(", ")).failed(reasons.join("; "))
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_outweighs_its_own_hosts_dead_address_but_not_another_host() {
+        for (text, failure) in [
+            ("host=a,a", Failure::Permanent),
+            ("host=a,b", Failure::Transient),
+        ] {
+            let hosts = targets(&text.parse().unwrap()).unwrap();
+            let errors = [failed_at(&hosts[0], "down"), Step::Validate.failed("wrong")];
+            let error = combine(&hosts, hosts.iter().cloned().zip(errors).collect());
+            assert_eq!(error.failure(), failure, "{error:#}");
+            assert!(format!("{error:#}").contains("wrong"), "{error:#}");
+        }
+    }
 
     #[test]
     fn after_a_penalty_one_connect_tries_the_host_in_its_turn() {

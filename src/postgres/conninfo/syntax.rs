@@ -42,6 +42,14 @@ pub(super) fn read_url(url: &str, params: &mut Params) -> Result<(), ParseError>
         };
         let key = percent_decode_str(key).decode_utf8_lossy();
         let key = recognise(&key, &mut may_be_password)?;
+        // In `user:x@y?user=z@host/db`, all that precedes the last `@` may be one password.
+        let ends_like_url = value
+            .rsplit_once('@')
+            .is_some_and(|(_, end)| end.contains('/'));
+        let is_only_password = key == "password" && password.is_empty();
+        if ends_like_url && !value.starts_with('/') && !is_only_password {
+            return refuse(AMBIGUOUS);
+        }
         params.set(key, key, percent_decode_str(value).collect())?;
     }
     Ok(())

@@ -59,6 +59,12 @@ impl Login {
             }
             (_, first) => first,
         };
+        let is_wrong = |error: &Error| error.code() == Some(&SqlState::INVALID_PASSWORD);
+        if let Some(file) =
+            (self.passfile.as_ref()).filter(|_| result.as_ref().is_err_and(is_wrong))
+        {
+            log::warn!(target: "ebbpool", "{target} refused the password from {:?}", file.path());
+        }
         result.map_err(|error| match why_no_password {
             Some(why) if format!("{error:#}").ends_with("password missing") => {
                 Step::Validate.failed(format!("the password for {target} is missing: {why}"))

@@ -1,5 +1,7 @@
 //! The password file, `.pgpass`: lines of `host:port:database:user:password`.
 
+use std::path::Path;
+
 use postgres::Config;
 use postgres::config::Host;
 
@@ -17,6 +19,10 @@ impl Passfile {
             named.read()?;
         }
         Ok(file.map(Self))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0.path
     }
 
     /// The password on the first line that matches, or `None` if there is no file.

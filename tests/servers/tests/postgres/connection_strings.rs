@@ -172,6 +172,8 @@ fn a_bad_string_is_refused_with_its_cause_and_without_its_password() {
         ("host=h;password=hunter2", "spaces"),
         ("postgres://h:5432/shop@eu", "%40"),
         ("postgres://u:1/hunter2@h", "%40"),
+        ("postgres://u:a@hunter2?user=b@h/d", "%40"),
+        ("postgres://u:1/hunter2?pool=b@h/d", "%40"),
         ("postgres://h:5432?password=a@hunter2", "%40"),
         ("postgres://h:5432&password=a@hunter2", "%40"),
         ("postgres://h:54x2/d?pwd=a@hunter2", "%40"),

@@ -181,6 +181,9 @@ impl Login {
     pub fn ours(&self) -> Result<String, String> {
         let result = self.run(Command::new(env!("CARGO_BIN_EXE_query")).arg(IDENTITY));
         let (Ok(shown) | Err(shown)) = &result;
+        // The folders' names are random, and could hold the same letters.
+        let folders = ["{home}", "{folder}"].map(|folder| self.expand(folder));
+        let shown = shown.replace(&folders[0], "").replace(&folders[1], "");
         for secret in ["s3cret", "Zq", "PRIVATE KEY"] {
             assert!(!shown.contains(secret), "{self:?} showed: {shown}");
         }

@@ -211,6 +211,9 @@ fn a_password_file_that_gives_no_password_is_named() {
         .both_refuse("{home}/none");
     app().env("PGPASSFILE={home}").both_refuse("{home}");
 
+    let padded = app().file(".pgpass", "*:*:*:*:{password} ");
+    padded.both_refuse("refused the password from \"{home}/.pgpass");
+
     let trusted = || login("user=trusted dbname=app port={secure}");
     public(trusted()).both_reach("user=trusted");
     trusted()
