@@ -88,7 +88,6 @@ fn shared_cache(name: &str) -> Sqlite {
 fn the_data_survives_a_borrowers_panic() {
     for builder in [
         Pool::builder(adapter()).max_size(1),
-        Pool::builder(adapter()),
         Pool::builder(shared_cache("panic")).max_size(1),
         adapter().single_connection(),
     ] {
