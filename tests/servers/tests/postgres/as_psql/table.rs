@@ -305,7 +305,7 @@ fn what_providers_hand_out_reaches_what_its_libpq_form_does() {
         differs(
             "{url}",
             "?schema=My%20Shop&connection_limit=5&pool_timeout=2",
-            r#"{url}?options=-csearch_path%3D"My\ Shop""#,
+            r#"{url}?options=-csearch_path%3D"My\%20Shop""#,
         ),
         differs(
             jdbc,
