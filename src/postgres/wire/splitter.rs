@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::{Buf, BytesMut};
+use postgres_protocol::message::backend::DATA_ROW_TAG;
 
 use super::message::{self, HEADER};
 
@@ -16,7 +17,7 @@ const READ_SIZE: usize = 16 << 10;
 pub(super) enum Piece<'a> {
     /// A message from its tag on: all of it, or its first [`LONGEST_HEAD`] bytes.
     Head(&'a [u8]),
-    /// More of the last message.
+    /// More of the last message or, after a row, the whole rows that follow it.
     Tail(&'a [u8]),
 }
 
@@ -27,6 +28,7 @@ pub(super) struct Splitter {
     taken: usize,
     /// What is yet to come of the last message.
     tail: usize,
+    is_after_row: bool,
 }
 
 impl Splitter {
@@ -48,6 +50,10 @@ impl Splitter {
             self.tail -= self.taken;
             return Ok((self.taken > 0).then(|| Piece::Tail(&self.buffer[..self.taken])));
         }
+        if std::mem::take(&mut self.is_after_row) {
+            self.taken = whole_rows(&self.buffer);
+            return Ok(Some(Piece::Tail(&self.buffer[..self.taken])));
+        }
         let Some(size) = message::size(&self.buffer) else {
             return Ok(None);
         };
@@ -59,10 +65,21 @@ impl Splitter {
             return Ok(None);
         };
         (self.taken, self.tail) = (head.len(), size - head.len());
+        self.is_after_row = head[0] == DATA_ROW_TAG && self.tail == 0;
         Ok(Some(Piece::Head(head)))
     }
 
     fn drop_taken(&mut self) {
         self.buffer.advance(std::mem::take(&mut self.taken));
     }
+}
+
+/// The length of the whole rows that `bytes` start with.
+fn whole_rows(bytes: &[u8]) -> usize {
+    let mut rest = bytes;
+    while let (Some(&DATA_ROW_TAG), Some(size @ HEADER..)) = (rest.first(), message::size(rest)) {
+        let Some(next) = rest.get(size..) else { break };
+        rest = next;
+    }
+    bytes.len() - rest.len()
 }

@@ -58,7 +58,7 @@ impl Server {
             EXECUTE => {
                 self.ran.push(self.sql.clone());
                 put(out, b'A', &[&[0; 4], self.sql.as_bytes(), &[0, 0]]);
-                put(out, b'D', &[self.sql.as_bytes()]);
+                (0..3).for_each(|_| put(out, b'D', &[self.sql.as_bytes()]));
                 put(out, b'S', &[b"last\0", self.sql.as_bytes(), &[0]]);
                 put(out, b'C', &[b"DONE\0"]);
             }
@@ -158,13 +158,13 @@ fn converse(seed: u64, cut: impl FnMut(usize) -> usize) -> Vec<Vec<(char, String
         let (replies, expected) = match kind {
             0 => {
                 rig.protocol.intent = guarded("guard");
-                (rig.unnamed(&sql), "12tTADCZ")
+                (rig.unnamed(&sql), "12tTADDDCZ")
             }
             1 => {
                 rig.protocol.intent = guarded("failing guard");
                 assert_eq!(tags(&rig.unnamed(&sql).unwrap()), "EZ");
                 assert_eq!(rig.protocol.outcome, Outcome::Refused);
-                (rig.unnamed(&sql), "12tTADCZ")
+                (rig.unnamed(&sql), "12tTADDDCZ")
             }
             2 => {
                 rig.protocol.intent = guarded("guard");
@@ -173,7 +173,7 @@ fn converse(seed: u64, cut: impl FnMut(usize) -> usize) -> Vec<Vec<(char, String
                     panic!("the rows were not held");
                 };
                 rig.protocol.intent = Some(Intent::Replay(reply));
-                (rig.unnamed(&sql), "TDCZ")
+                (rig.unnamed(&sql), "TDDDCZ")
             }
             _ => {
                 let parse = format!("s\0{sql}\0\0\0");
@@ -190,7 +190,7 @@ fn converse(seed: u64, cut: impl FnMut(usize) -> usize) -> Vec<Vec<(char, String
                 let replies = rig.request(&run);
                 let close = rig.request(&[(CLOSE, b"Ss\0"), (SYNC, &[])]);
                 assert_eq!(tags(&close.unwrap()), "3Z");
-                (replies, "2ADCZ")
+                (replies, "2ADDDCZ")
             }
         };
         let replies = replies.unwrap();
@@ -209,7 +209,7 @@ fn the_driver_sees_its_own_replies_wherever_they_are_cut() {
     for seed in 0..20 {
         let whole = converse(seed, |length| length);
         // No flight is longer, so each is cut at every byte in turn.
-        for size in 1..256 {
+        for size in 1..320 {
             assert_eq!(converse(seed, |_| size), whole, "seed {seed}, size {size}");
         }
         let mut rng = Rng::with_seed(seed);
