@@ -99,6 +99,15 @@ impl PgBouncer {
         self.console.run("RELOAD");
     }
 
+    /// Runs `test` without the tracking of prepared statements and, from 1.21 on, again with it.
+    pub fn with_each_tracking(&self, test: impl Fn()) {
+        test();
+        if self.has_setting(TRACKING) {
+            self.set(TRACKING, 200);
+            test();
+        }
+    }
+
     fn has_setting(&self, name: &str) -> bool {
         (self.console.run("SHOW CONFIG").iter()).any(|row| row.get("key") == Some(name))
     }

@@ -203,10 +203,17 @@ impl Protocol {
 
     pub(crate) fn work(&self) -> Work {
         match self.awaited.back() {
+            _ if self.holds_reply() => Work::Nothing,
             Some(Step::Request(request)) => request.work,
             Some(Step::Restore { .. }) => Work::Read,
             _ => Work::Nothing,
         }
+    }
+
+    /// Whether the driver is looking up types for a statement that has run. A deadline must not
+    /// fail that, or the caller would take a committed write for a cancelled one.
+    fn holds_reply(&self) -> bool {
+        matches!(self.outcome, Outcome::Held(_))
     }
 
     /// Whether the last reply left a transaction open.

@@ -76,6 +76,7 @@ impl Protocol {
     /// Returns whether the request needs no more than this.
     fn answer_here(&mut self, request: &[u8]) -> bool {
         let (body, rest) = split_first(request);
+        let is_too_late = self.is_expired && !self.holds_reply();
         match (request[0], &mut self.intent) {
             (TERMINATE, _) => return false,
             (CLOSE, _) => self.defer_close(&request[..request.len() - rest.len()]),
@@ -85,7 +86,7 @@ impl Protocol {
                 self.intent = None;
                 return true;
             }
-            _ if self.is_expired => {
+            _ if is_too_late => {
                 let why = "the statement was not sent, since the loan's deadline has passed";
                 put_error(&mut self.to_driver, SqlState::QUERY_CANCELED.code(), why);
                 self.outcome = Outcome::Answered;

@@ -229,6 +229,38 @@ fn after_a_failed_reset_nothing_runs_wherever_its_reply_is_cut() {
 }
 
 #[test]
+fn a_request_waits_for_the_set_up_sql_only_if_it_could_run_after_a_failure() {
+    let statement = b"P\0\0\0\x09\0x\0\0\0S\0\0\0\x04";
+    for (fails_closed, request, is_sent) in [
+        (true, &statement[..], true),
+        (true, b"Q\0\0\0\x06x\0", false),
+        (false, statement, false),
+    ] {
+        let mut rig = Rig::new(|length| length);
+        rig.protocol.clean(&Cleanup {
+            statements: &[],
+            script: "SET".into(),
+            fails_closed,
+        });
+        rig.protocol.write(request);
+        assert_eq!(rig.protocol.to_server.ends_with(request), is_sent);
+        rig.feed(b"Z\0\0\0\x05I").unwrap();
+        assert!(rig.protocol.to_server.ends_with(request));
+    }
+}
+
+#[test]
+fn a_deadline_spares_the_look_ups_for_a_statement_that_has_run() {
+    let mut rig = Rig::new(|length| length);
+    rig.protocol.intent = guarded("guard");
+    rig.unnamed("custom").unwrap();
+    rig.protocol.is_expired = true;
+    assert_eq!(tags(&rig.unnamed("look-up").unwrap()), "12tTADDDCZ");
+    rig.protocol.outcome = Outcome::Unsent;
+    assert_eq!(tags(&rig.unnamed("next").unwrap()), "EZ");
+}
+
+#[test]
 fn a_message_of_any_length_passes_in_bounded_memory() {
     for tag in [b'D', b'E', b'N', b'S', b'T', b'Z'] {
         let mut rig = Rig::new(|length| length);

@@ -11,8 +11,7 @@ use server_tests::{Options, PASSWORD, PgBouncer, Server, eventually};
 use crate::connecting::assert_refused;
 use crate::support::*;
 
-/// A PgBouncer that gives each transaction another of its three sessions. From 1.21 on it can
-/// track prepared statements, but these tests are about one that does not.
+/// A PgBouncer that gives each transaction another of its three sessions.
 fn rotating() -> PgBouncer {
     let options = Options::new().setting("server_round_robin", 1);
     let bouncer = PgBouncer::with(options.setting("default_pool_size", 3));
@@ -59,9 +58,15 @@ fn use_every_form(conn: &mut Connection, n: i32) {
 
 #[test]
 fn every_form_of_query_works_at_every_level() {
-    let bouncer = rotating();
+    let in_session_mode = Options::new().setting("pool_mode", "session");
+    for bouncer in [rotating(), PgBouncer::with(in_session_mode)] {
+        bouncer.with_each_tracking(|| use_every_form_at_every_level(&bouncer));
+    }
+}
+
+fn use_every_form_at_every_level(bouncer: &PgBouncer) {
     for level in [Reset::Full, Reset::Rollback, Reset::None] {
-        let pool = patient(through(&bouncer).reset_level(level), 4)
+        let pool = patient(through(bouncer).reset_level(level), 4)
             .build()
             .unwrap();
         let work = || (0..25).for_each(|n| use_every_form(&mut pool.get().unwrap(), n));
