@@ -38,6 +38,9 @@ pub struct Adapter<M: ManageConnection> {
     classify: Box<Classify<M::Error>>,
     in_memory: bool,
     supply: Supply,
+    /// Keeps a shared in-memory database open from a broken connection's close to the next connect.
+    /// It is never lent.
+    placeholder: Mutex<Option<M::Connection>>,
 }
 
 enum Supply {
@@ -57,6 +60,7 @@ impl<M: ManageConnection> Adapter<M> {
             classify: Box::new(|_| Failure::Transient),
             in_memory: is_sqlite::<M>(),
             supply: Supply::Many,
+            placeholder: Mutex::new(None),
         }
     }
 
@@ -129,7 +133,7 @@ impl<M: ManageConnection> Manager for Adapter<M> {
 
     fn connect(&self, _timeout: Duration) -> Result<M::Connection, Error> {
         match &self.supply {
-            Supply::Many => self.open(),
+            Supply::Many => self.open().inspect(|_| *self.placeholder.lock() = None),
             Supply::Single { opened } => {
                 let mut opened = opened.lock();
                 if *opened {
@@ -155,7 +159,14 @@ impl<M: ManageConnection> Manager for Adapter<M> {
         self.check(conn, timeout)
     }
 
-    fn close(&self, conn: M::Connection, _timeout: Duration) {
+    fn close(&self, mut conn: M::Connection, _timeout: Duration) {
+        // It may be the last one, where r2d2 would have had others open.
+        let is_replaced = matches!(self.supply, Supply::Many);
+        if self.in_memory && is_replaced && self.manager.has_broken(&mut conn) {
+            if let Ok(placeholder) = self.manager.connect() {
+                *self.placeholder.lock() = Some(placeholder);
+            }
+        }
         self.customizer.on_release(conn);
     }
 

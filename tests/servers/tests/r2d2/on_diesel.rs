@@ -92,3 +92,24 @@ fn after_a_panic_an_in_memory_database_stays_unless_a_transaction_is_open() {
     std::panic::catch_unwind(|| (*pool.get().unwrap()).transaction(panics)).unwrap_err();
     assert!(is_gone(&pool));
 }
+
+#[test]
+fn a_shared_in_memory_database_outlives_its_last_connection_if_that_breaks() {
+    let url = "file:broken?mode=memory&cache=shared";
+    let pool = Pool::builder(adapter(url)).max_size(1).build().unwrap();
+    pool.get().unwrap().batch_execute(CREATE).unwrap();
+    leave_a_transaction_open(&pool);
+    assert_eq!(rows(&pool), 1);
+
+    let panics = |conn: &mut SqliteConnection| -> QueryResult<()> {
+        insert(conn)?;
+        panic!("a borrower's bug")
+    };
+    std::panic::catch_unwind(|| (*pool.get().unwrap()).transaction(panics)).unwrap_err();
+    assert_eq!(rows(&pool), 1);
+
+    // Nothing holds the database once the pool has closed.
+    pool.close(server_tests::PATIENCE);
+    let mut fresh = SqliteConnection::establish(url).unwrap();
+    fresh.batch_execute(CREATE).unwrap();
+}
