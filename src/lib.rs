@@ -56,6 +56,8 @@ mod runtime;
 #[cfg(feature = "serde")]
 mod serde;
 mod sync;
+#[cfg(any(feature = "imap", feature = "postgres-tls"))]
+mod tls;
 
 pub mod capacity;
 #[cfg(feature = "diesel")]

@@ -9,6 +9,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use super::error::BoxError;
 use super::socket::Socket;
 use super::{Error, Phase};
+use crate::tls::{provider, system_roots};
 
 pub(super) type TlsStream = StreamOwned<ClientConnection, Socket>;
 
@@ -18,18 +19,10 @@ pub(super) fn trust_system() -> Result<Arc<ClientConfig>, Error> {
     if let Some(config) = CONFIG.get() {
         return Ok(Arc::clone(config));
     }
-    let mut found = rustls_native_certs::load_native_certs();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs);
-    if roots.is_empty() {
-        let cause = found.errors.pop().map(BoxError::from);
-        return Err(Error::Roots(
-            cause.unwrap_or_else(|| "this system has no root certificates".into()),
-        ));
-    }
+    let (roots, is_complete) = system_roots().map_err(Error::Roots)?;
     let config = trust(roots)?;
     // A store read in part, as when descriptors ran out, is read again next time.
-    if found.errors.is_empty() {
+    if is_complete {
         CONFIG.get_or_init(|| Arc::clone(&config));
     }
     Ok(config)
@@ -52,14 +45,8 @@ fn parse_roots(pem: &[u8]) -> Result<RootCertStore, BoxError> {
     Ok(roots)
 }
 
-/// Names its provider, because the default is ambiguous in a program that links two.
 fn trust(roots: RootCertStore) -> Result<Arc<ClientConfig>, Error> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange; `tls_config` takes any other provider"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(Error::Tls)?
         .with_root_certificates(roots)

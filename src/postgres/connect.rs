@@ -1,12 +1,12 @@
-//! Opens one session to one host.
+//! Opens one session to one address.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use postgres::Config;
-use postgres::config::{Host, LoadBalanceHosts};
+use postgres::config::Host;
 use postgres::error::DbError;
 
 use super::cancel::Canceller;
@@ -22,9 +22,19 @@ pub(super) type NoticeCallback = Arc<dyn Fn(DbError) + Send + Sync>;
 #[derive(Clone, Debug)]
 pub(super) struct Target {
     pub(super) host: Option<Host>,
-    /// If there is one, it is connected to, and `host` is only the name in the certificate.
-    pub(super) hostaddr: Option<IpAddr>,
+    /// What is connected to. It is `None` for a socket's folder, and until a name is looked up.
+    pub(super) address: Option<SocketAddr>,
     pub(super) port: u16,
+}
+
+impl Target {
+    /// What a certificate must name.
+    pub(super) fn name(&self) -> Option<&str> {
+        match &self.host {
+            Some(Host::Tcp(name)) => Some(name),
+            _ => None,
+        }
+    }
 }
 
 /// What a connect needs besides its [`Config`].
@@ -36,58 +46,29 @@ pub(super) struct Connector {
 
 impl Connector {
     /// Opens a session to `target` with the other settings of `config`. The TCP connect, TLS and
-    /// the login all end within `timeout`, which a name's addresses share.
+    /// the login all end within `timeout`.
     pub(super) fn open(
         &self,
         config: &Config,
         target: &Target,
         timeout: Duration,
     ) -> Result<Session, Error> {
-        let start = Instant::now();
         let failed = |error: BoxError| Step::Connect(target.to_string()).failed(error);
-        let endpoints = (self.endpoints(config, target)).map_err(|error| failed(error.into()))?;
+        let endpoint = match (&target.host, target.address) {
+            (_, Some(address)) => {
+                let security = Security::new(config, self.tls.clone(), target.name());
+                Endpoint::Tcp(address, security)
+            }
+            #[cfg(unix)]
+            (Some(Host::Unix(folder)), None) => Endpoint::Unix(folder.clone(), target.port),
+            (_, None) => return Err(failed("the name has no address".into())),
+        };
         let mut config = for_one_host(config);
         if let Some(callback) = self.notice_callback.clone() {
             config.notice_callback(move |notice| callback(notice));
         }
-        let mut last_error = "the name has no address".into();
-        for (tried, endpoint) in endpoints.iter().enumerate() {
-            let share = share_of(timeout, start, endpoints.len() - tried);
-            match log_in(config.clone(), endpoint, share) {
-                Ok(session) => return Ok(session),
-                Err(error) => last_error = unwrap_link_error(error),
-            }
-        }
-        Err(failed(last_error))
+        log_in(config, &endpoint, timeout).map_err(|error| failed(unwrap_link_error(error)))
     }
-
-    fn endpoints(&self, config: &Config, target: &Target) -> io::Result<Vec<Endpoint>> {
-        let name = match &target.host {
-            Some(Host::Tcp(name)) => Some(name.as_str()),
-            _ => None,
-        };
-        let mut addresses: Vec<_> = match (&target.host, target.hostaddr) {
-            (_, Some(ip)) => vec![SocketAddr::new(ip, target.port)],
-            (Some(Host::Tcp(name)), _) => (&**name, target.port).to_socket_addrs()?.collect(),
-            #[cfg(unix)]
-            (Some(Host::Unix(folder)), _) => {
-                return Ok(vec![Endpoint::Unix(folder.clone(), target.port)]);
-            }
-            (None, None) => Vec::new(),
-        };
-        if config.get_load_balance_hosts() == LoadBalanceHosts::Random {
-            fastrand::shuffle(&mut addresses);
-        }
-        let security = Security::new(config, self.tls.clone(), name);
-        let endpoint = |address| Endpoint::Tcp(address, security.clone());
-        Ok(addresses.into_iter().map(endpoint).collect())
-    }
-}
-
-/// An equal part, for each of `attempts`, of what is left of a `timeout` that began at `start`.
-pub(super) fn share_of(timeout: Duration, start: Instant, attempts: usize) -> Duration {
-    let attempts = u32::try_from(attempts).unwrap_or(u32::MAX);
-    timeout.saturating_sub(start.elapsed()) / attempts.max(1)
 }
 
 fn log_in(
@@ -152,13 +133,15 @@ fn for_one_host(config: &Config) -> Config {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.host, self.hostaddr) {
-            (_, Some(ip)) => write!(f, "{ip}")?,
-            (Some(Host::Tcp(name)), _) => write!(f, "{name}")?,
+        match (&self.host, self.address) {
+            (Some(Host::Tcp(name)), Some(address)) if name.parse() != Ok(address.ip()) => {
+                write!(f, "{name}:{} ({})", self.port, address.ip())
+            }
+            (_, Some(address)) => address.fmt(f),
+            (Some(Host::Tcp(name)), None) => write!(f, "{name}:{}", self.port),
             #[cfg(unix)]
-            (Some(Host::Unix(folder)), _) => write!(f, "{}", folder.display())?,
-            (None, None) => {}
+            (Some(Host::Unix(folder)), None) => write!(f, "{}:{}", folder.display(), self.port),
+            (None, None) => Ok(()),
         }
-        write!(f, ":{}", self.port)
     }
 }

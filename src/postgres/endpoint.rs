@@ -60,12 +60,7 @@ impl Endpoint {
     fn aim(&self, config: &mut Config) -> Result<Connect<Transport>, LinkError> {
         match self.clone() {
             Self::Tcp(address, security) => {
-                if config.get_hosts().is_empty() {
-                    config.host(&address.ip().to_string());
-                }
-                if config.get_hostaddrs().is_empty() {
-                    config.hostaddr(address.ip());
-                }
+                set_address(config, address);
                 if config.get_ports().is_empty() {
                     config.port(address.port());
                 }
@@ -98,6 +93,20 @@ impl Endpoint {
     }
 }
 
+/// A `hostaddr` cannot hold the zone of a link-local address, so that goes by the host's name.
+fn set_address(config: &mut Config, address: SocketAddr) {
+    let zone = match address {
+        SocketAddr::V6(address) if address.scope_id() != 0 => format!("%{}", address.scope_id()),
+        _ => String::new(),
+    };
+    if config.get_hosts().is_empty() {
+        config.host(&format!("{}{zone}", address.ip()));
+    }
+    if config.get_hostaddrs().is_empty() && zone.is_empty() {
+        config.hostaddr(address.ip());
+    }
+}
+
 type Connect<S> = Box<dyn FnOnce(Socket) -> BoxFuture<S> + Send>;
 
 /// Serves the one attempt that has a host name.
@@ -123,5 +132,20 @@ impl<S: TlsStream + Unpin> TlsConnect<Socket> for Attempt<S> {
 
     fn connect(self, socket: Socket) -> BoxFuture<S> {
         self.0(socket)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use postgres::config::Host;
+
+    use super::*;
+
+    #[test]
+    fn an_address_keeps_its_zone() {
+        let mut config = Config::new();
+        set_address(&mut config, "[::1%1]:5432".parse().unwrap());
+        assert_eq!(config.get_hosts(), [Host::Tcp("::1%1".into())]);
+        assert!(config.get_hostaddrs().is_empty());
     }
 }

@@ -13,6 +13,8 @@ pub(super) type BoxError = Box<dyn StdError + Send + Sync>;
 
 pub(super) const TIMEOUT: &str = "timeout waiting for the server";
 
+const UNSUPPORTED_PARAMETER: &str = "unsupported startup parameter";
+
 /// A failure of a [`PostgresManager`](super::PostgresManager).
 ///
 /// It displays what the manager was doing, and its `source()` is the cause. `{:#}` gives both, down
@@ -32,6 +34,8 @@ pub(super) enum Step {
     Validate,
     #[error("cannot connect to PostgreSQL at {0}")]
     Connect(String),
+    #[error("cannot apply the connection string's settings")]
+    Apply,
     #[error("the set-up SQL failed")]
     SetUp,
     #[error("the ping failed")]
@@ -70,6 +74,12 @@ impl Error {
             None if matches!(self.step, Step::Validate) => Failure::Permanent,
             None => Failure::Transient,
         }
+    }
+
+    /// Whether a pooler refused the login for one of its start-up parameters.
+    pub(super) fn is_unsupported_parameter(&self) -> bool {
+        let refusal = self.as_postgres().and_then(postgres::Error::as_db_error);
+        refusal.is_some_and(|refusal| refusal.message().contains(UNSUPPORTED_PARAMETER))
     }
 
     /// Whether the server is well, and only this session is of no more use.
@@ -120,7 +130,7 @@ fn pgbouncer_failure(message: &str) -> Failure {
         "no such database",
         "no such user",
         "SSL required",
-        "unsupported startup parameter",
+        UNSUPPORTED_PARAMETER,
     ];
     if message.contains("no more connections allowed") {
         Failure::ServerFull

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use postgres::Config;
-use postgres::config::{Host, LoadBalanceHosts, TargetSessionAttrs};
+use postgres::config::{LoadBalanceHosts, TargetSessionAttrs};
 
-use super::connect::{Connector, Target, share_of};
+use super::connect::{Connector, Target};
 use super::error::{BoxError, Error, Step};
 use super::session::Session;
 use super::session_attrs::{Mismatch, SessionAttrs};
+use super::startup::StartupSettings;
 use crate::Failure;
 use crate::insight::Chain;
 
@@ -33,6 +34,7 @@ pub(super) struct Hosts {
     pub(super) attrs: Option<SessionAttrs>,
     /// libpq's way to log in. With it, as in libpq, a host's refusal ends the search.
     pub(super) libpq: Option<Box<LogIn>>,
+    pub(super) startup: StartupSettings,
     penalties: Penalties,
 }
 
@@ -86,7 +88,7 @@ impl Hosts {
             // A fallback needs time for its set-up.
             let share = |turns| share_of(timeout, start, turns + usize::from(fallback.is_some()));
             let attempt = match look_up(&target) {
-                Ok(addresses) if addresses.len() > 1 => {
+                Ok(addresses) if !addresses.is_empty() => {
                     self.penalties.lift(&target);
                     put_first(&mut queue, addresses, config);
                     continue;
@@ -133,13 +135,17 @@ impl Hosts {
         limit: Duration,
     ) -> Result<(Session, bool), Error> {
         let start = Instant::now();
-        let mut session = match &self.libpq {
-            Some(log_in) => log_in(connector, config, target, limit)?,
-            None => connector.open(config, target, limit)?,
-        };
-        let left = limit.saturating_sub(start.elapsed());
-        let fits = (session.within(left, |session| attrs.fits(session)))
-            .map_err(|error| failed_at(target, error))?;
+        let left = || limit.saturating_sub(start.elapsed());
+        let mut session = self.startup.log_in(config, |config| match &self.libpq {
+            Some(log_in) => log_in(connector, config, target, left()),
+            None => connector.open(config, target, left()),
+        })?;
+        let fits = session.within(left(), |session| {
+            self.startup.ensure(session)?;
+            attrs
+                .fits(session)
+                .map_err(|error| failed_at(target, error))
+        })?;
         self.penalties.lift(target);
         Ok((session, fits))
     }
@@ -182,24 +188,35 @@ fn targets(config: &Config) -> Result<Vec<Target>, &'static str> {
     if ports.len() > 1 && ports.len() != count {
         return Err("the numbers of hosts and of ports differ");
     }
-    let target = |index| Target {
-        host: hosts.get(index).cloned(),
-        hostaddr: hostaddrs.get(index).copied(),
-        port: *ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT),
+    let target = |index| {
+        let mut target = Target {
+            host: hosts.get(index).cloned(),
+            address: None,
+            port: *ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT),
+        };
+        let ip = (hostaddrs.get(index).copied()).or_else(|| target.name()?.parse().ok());
+        target.address = ip.map(|ip| SocketAddr::new(ip, target.port));
+        target
     };
     Ok((0..count).map(target).collect())
 }
 
 /// A target for each address of a name, since they can be servers of different kinds.
 fn look_up(target: &Target) -> io::Result<Vec<Target>> {
-    let (Some(Host::Tcp(name)), None) = (&target.host, target.hostaddr) else {
+    let (Some(name), None) = (target.name(), target.address) else {
         return Ok(Vec::new());
     };
-    let at = |address: SocketAddr| Target {
-        hostaddr: Some(address.ip()),
+    let at = |address| Target {
+        address: Some(address),
         ..target.clone()
     };
-    Ok((&**name, target.port).to_socket_addrs()?.map(at).collect())
+    Ok((name, target.port).to_socket_addrs()?.map(at).collect())
+}
+
+/// An equal part, for each of `attempts`, of what is left of a `timeout` that began at `start`.
+fn share_of(timeout: Duration, start: Instant, attempts: usize) -> Duration {
+    let attempts = u32::try_from(attempts).unwrap_or(u32::MAX);
+    timeout.saturating_sub(start.elapsed()) / attempts.max(1)
 }
 
 fn put_first(queue: &mut VecDeque<Turn>, mut targets: Vec<Target>, config: &Config) {

@@ -46,8 +46,10 @@ impl<T> PostgresManager<T> {
     ///
     /// Those of [`parse_config`](super::parse_config), but every `target_session_attrs` works.
     pub fn parse(text: &str, tls: T) -> Result<Self, ParseError> {
-        let (config, attrs) = conninfo::parse(text)?;
-        Ok(Self::new(config, tls).target_session_attrs(attrs))
+        let (config, attrs, startup) = conninfo::parse(text)?;
+        let mut manager = Self::new(config, tls).target_session_attrs(attrs);
+        manager.hosts.startup = startup;
+        Ok(manager)
     }
 
     /// Calls `config` before each connect, on a worker, so that credentials can rotate.

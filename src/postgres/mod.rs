@@ -38,6 +38,7 @@ mod reset;
 mod session;
 mod session_attrs;
 mod sql;
+mod startup;
 mod transaction;
 mod transport;
 mod wire;

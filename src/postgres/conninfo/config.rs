@@ -6,9 +6,9 @@ use std::time::Duration;
 use postgres::Config;
 use postgres::config::{self as driver, ChannelBinding, LoadBalanceHosts, SslNegotiation};
 
-use super::syntax::is_space;
 use super::{Params, ParseError, refuse};
 use crate::postgres::SessionAttrs;
+use crate::postgres::startup::StartupSettings;
 
 /// libpq's `sslmode`, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ impl SslMode {
 }
 
 impl Params {
-    /// Everything but `target_session_attrs` and the settings of the TLS connector.
+    /// Everything but `target_session_attrs`, the start-up settings and those of the TLS connector.
     pub(in crate::postgres) fn config(
         &self,
         default_host: Option<&str>,
@@ -60,6 +60,17 @@ impl Params {
         let choices = SessionAttrs::ALL.map(|attrs| (attrs.name(), attrs));
         let attrs = self.choice("target_session_attrs", &choices)?;
         Ok(attrs.unwrap_or(SessionAttrs::Any))
+    }
+
+    pub(in crate::postgres) fn startup_settings(&self) -> StartupSettings {
+        let setting = |name| {
+            let value = self.text(name)?;
+            // libpq's word for no value. A schema may really have that name.
+            let is_unset = name != "search_path" && value.eq_ignore_ascii_case("default");
+            (!is_unset).then(|| (name, value.to_owned()))
+        };
+        let names = ["search_path", "timezone", "datestyle", "geqo"];
+        StartupSettings(names.into_iter().filter_map(setting).collect())
     }
 
     /// To ignore one of these would reach another server, or with less protection.
@@ -137,17 +148,8 @@ impl Params {
         if let Some(name) = name.or(self.text("fallback_application_name")) {
             config.application_name(name);
         }
-
-        // The driver has no start-up parameters of the user's choice, so these go as options.
-        let mut options = Vec::from_iter(self.text("options").map(str::to_owned));
-        for setting in ["search_path", "timezone", "datestyle", "geqo"] {
-            let is_default = |value: &&str| value.eq_ignore_ascii_case("default");
-            if let Some(value) = self.text(setting).filter(|value| !is_default(value)) {
-                options.push(format!("-c {setting}={}", escape_option(value)));
-            }
-        }
-        if !options.is_empty() {
-            config.options(&options.join(" "));
+        if let Some(options) = self.text("options") {
+            config.options(options);
         }
     }
 
@@ -216,13 +218,4 @@ fn is_host_name(host: &str) -> bool {
     };
     let (address, zone) = host.split_once('%').unwrap_or((host, ""));
     is_name(host) || (address.parse::<Ipv6Addr>().is_ok() && is_name(zone))
-}
-
-/// The server splits options at whitespace, unless a backslash precedes it.
-fn escape_option(value: &str) -> String {
-    let escape = |c| (c == '\\' || is_space(c)).then_some('\\');
-    value
-        .chars()
-        .flat_map(|c| escape(c).into_iter().chain([c]))
-        .collect()
 }

@@ -12,10 +12,11 @@ mod syntax;
 
 use postgres::Config;
 
-pub(super) use self::params::Params;
 #[cfg(feature = "postgres-tls")]
-pub(super) use self::{config::SslMode, params::keyword};
+pub(super) use self::{config::SslMode, params::libpq_keyword};
+pub(super) use self::{params::Params, syntax::is_space};
 use super::SessionAttrs;
+use super::startup::StartupSettings;
 
 /// Why connection settings were refused. The only value that it ever quotes is a file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,7 +48,8 @@ pub(super) fn refuse<T>(why: impl Into<String>) -> Result<T, ParseError> {
 pub fn parse_config(text: &str) -> Result<Config, ParseError> {
     use postgres::config::TargetSessionAttrs as Driver;
 
-    let (mut config, attrs) = parse(text)?;
+    let (mut config, attrs, startup) = parse(text)?;
+    startup.add_to(&mut config);
     config.target_session_attrs(match attrs {
         SessionAttrs::Any => Driver::Any,
         SessionAttrs::ReadWrite | SessionAttrs::Primary => Driver::ReadWrite,
@@ -63,7 +65,7 @@ pub fn parse_config(text: &str) -> Result<Config, ParseError> {
 }
 
 /// Reads a string for a program that brings its own TLS connector.
-pub(super) fn parse(text: &str) -> Result<(Config, SessionAttrs), ParseError> {
+pub(super) fn parse(text: &str) -> Result<(Config, SessionAttrs, StartupSettings), ParseError> {
     let params = read(text)?;
     params.refuse_any(
         &["passfile", "service"],
@@ -85,7 +87,11 @@ pub(super) fn parse(text: &str) -> Result<(Config, SessionAttrs), ParseError> {
     if params.flag("sslsni")? == Some(false) {
         params.refuse_any(&["sslsni"], FOR_THE_CONNECTOR)?;
     }
-    Ok((params.config(None)?, params.session_attrs()?))
+    Ok((
+        params.config(None)?,
+        params.session_attrs()?,
+        params.startup_settings(),
+    ))
 }
 
 const FOR_THE_CONNECTOR: &str =

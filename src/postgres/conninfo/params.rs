@@ -54,9 +54,15 @@ const KEYWORDS: &[(&str, Option<&str>)] = &[
 ];
 
 /// The parameter of this name, be it libpq's or another client's.
-pub(in crate::postgres) fn keyword(name: &str) -> Option<&'static str> {
-    let libpq = KEYWORDS.iter().map(|(key, _)| *key);
-    libpq.chain(dialects::keywords()).find(|key| *key == name)
+pub(super) fn keyword(name: &str) -> Option<&'static str> {
+    libpq_keyword(name).or_else(|| dialects::keywords().find(|key| *key == name))
+}
+
+pub(in crate::postgres) fn libpq_keyword(name: &str) -> Option<&'static str> {
+    KEYWORDS
+        .iter()
+        .map(|(key, _)| *key)
+        .find(|key| *key == name)
 }
 
 pub(super) fn mentions_password(text: &str) -> bool {

@@ -148,6 +148,6 @@ fn split_value(text: &str) -> Result<(String, &str), ParseError> {
 }
 
 /// C's `isspace`, with which libpq ends a value. A no-break space may be part of one.
-pub(super) fn is_space(c: char) -> bool {
+pub(in crate::postgres) fn is_space(c: char) -> bool {
     c.is_ascii() && c.is_whitespace()
 }

@@ -21,8 +21,19 @@ impl Home {
     }
 
     /// The file that `key` names, or else the one at `default` in this folder.
-    pub(super) fn file(&self, params: &Params, key: &str, default: &str) -> Option<File> {
-        (params.text(key).map(File::required)).or_else(|| self.optional(default))
+    pub(super) fn file(
+        &self,
+        params: &Params,
+        key: &str,
+        default: &str,
+    ) -> Result<Option<File>, ParseError> {
+        match params.text(key) {
+            Some(text) if is_contents(key, text) => {
+                params.invalid(key, "must be a file's name, and not its contents")
+            }
+            Some(path) => Ok(Some(File::required(path))),
+            None => Ok(self.optional(default)),
+        }
     }
 
     pub(super) fn optional(&self, name: &str) -> Option<File> {
@@ -33,6 +44,14 @@ impl Home {
         };
         Some(File::optional(self.0.as_ref()?.join(name)))
     }
+}
+
+/// Whether a secret was given in place of its file's name, which an error would quote.
+fn is_contents(key: &str, text: &str) -> bool {
+    // The second is the first in Base64, as secret stores keep it.
+    const PEM: [&str; 2] = ["-----BEGIN", "LS0tLS1CRUdJT"];
+    let is_password_line = key == "passfile" && text.matches(':').count() >= 4;
+    is_password_line || PEM.iter().any(|start| text.contains(start))
 }
 
 #[derive(Clone, Debug)]

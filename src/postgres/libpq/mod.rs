@@ -19,6 +19,7 @@ use self::login::Login;
 use self::passfile::Passfile;
 pub use self::tls::Tls;
 use super::conninfo::{self, Params, ParseError, SslMode, refuse};
+use super::startup::StartupSettings;
 use super::{PostgresManager, SessionAttrs};
 
 impl PostgresManager<Tls> {
@@ -57,10 +58,12 @@ impl PostgresManager<Tls> {
         let Settings {
             config,
             attrs,
+            startup,
             login,
             tls,
         } = Settings::resolve(params, &Home::find(), |name| env::var_os(name))?;
         let mut manager = Self::new(config, tls).target_session_attrs(attrs);
+        manager.hosts.startup = startup;
         manager.hosts.libpq = Some(Box::new(move |connector, config, target, timeout| {
             login.open(connector, config, target, timeout)
         }));
@@ -72,6 +75,7 @@ impl PostgresManager<Tls> {
 struct Settings {
     config: Config,
     attrs: SessionAttrs,
+    startup: StartupSettings,
     login: Login,
     tls: Tls,
 }
@@ -113,6 +117,7 @@ impl Settings {
         Ok(Self {
             config,
             attrs: params.session_attrs()?,
+            startup: params.startup_settings(),
             login: Login { ssl_mode, passfile },
             tls,
         })

@@ -14,7 +14,7 @@ pub(super) struct Passfile(File);
 impl Passfile {
     /// The file to use. One that the user named must be readable now.
     pub(super) fn find(params: &Params, home: &Home) -> Result<Option<Self>, ParseError> {
-        let file = home.file(params, "passfile", ".pgpass");
+        let file = home.file(params, "passfile", ".pgpass")?;
         if let Some(named) = file.as_ref().filter(|file| file.is_required) {
             named.read()?;
         }

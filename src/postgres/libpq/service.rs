@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::files::{File, Home};
-use crate::postgres::conninfo::{Params, ParseError, keyword};
+use crate::postgres::conninfo::{Params, ParseError, libpq_keyword};
 
 /// Fills in the parameters of the service, if one is named. The user's file is searched first.
 pub(super) fn fill(
@@ -58,6 +58,7 @@ fn fill_from(file: &File, header: &[u8], params: &mut Params) -> Result<bool, Pa
 
 fn split_setting(line: &[u8]) -> Option<(&'static str, &[u8])> {
     let equals = line.iter().position(|&byte| byte == b'=')?;
-    let key = keyword(std::str::from_utf8(&line[..equals]).ok()?)?;
-    (key != "service").then_some((key, &line[equals + 1..]))
+    let key = libpq_keyword(std::str::from_utf8(&line[..equals]).ok()?)?;
+    // As in libpq, these two work only in a string or a variable.
+    (!matches!(key, "service" | "requiressl")).then_some((key, &line[equals + 1..]))
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use postgres::tls::MakeTlsConnect;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -12,8 +11,9 @@ use rustls::{ClientConfig, InconsistentKeys, SupportedProtocolVersion};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::files::{File, Home};
-use super::verifier::{Trust, Verifier};
+use super::verifier::{Trust, Verifier, is_in_date};
 use crate::postgres::conninfo::{Params, ParseError, SslMode, refuse};
+use crate::tls::provider;
 
 /// The value of `sslrootcert` that stands for the system's roots.
 pub(super) const SYSTEM: &str = "system";
@@ -59,10 +59,10 @@ impl Tls {
     pub(super) fn new(params: &Params, home: &Home) -> Result<Self, ParseError> {
         let mode = params.ssl_mode()?;
         let file = |key, name| home.file(params, key, &format!(".postgresql/{name}"));
-        let roots = match file("sslrootcert", "root.crt") {
+        let roots = match file("sslrootcert", "root.crt")? {
             _ if params.text("sslrootcert") == Some(SYSTEM) => {
                 params.refuse_any(&["sslcrl"], "cannot be used with `sslrootcert=system`")?;
-                Roots::System(Arc::new(Trust::system(provider())?))
+                Roots::System(Arc::new(Trust::system()?))
             }
             Some(file) if mode < SslMode::VerifyCa => Roots::File(file),
             Some(file) if file.is_required || file.path.exists() => {
@@ -77,10 +77,10 @@ impl Tls {
         let tls = Self {
             roots,
             checks_name: mode == SslMode::VerifyFull,
-            revocations: file("sslcrl", "root.crl"),
-            certificate: file("sslcert", "postgresql.crt")
+            revocations: file("sslcrl", "root.crl")?,
+            certificate: file("sslcert", "postgresql.crt")?
                 .filter(|_| sends_certificate != Some(false)),
-            key: file("sslkey", "postgresql.key").map(|file| File::required(file.path)),
+            key: file("sslkey", "postgresql.key")?.map(|file| File::required(file.path)),
             versions: versions(params)?,
             sends_name: params.flag("sslsni")? != Some(false),
         };
@@ -116,19 +116,23 @@ impl Tls {
             Roots::System(trust) => return Ok(Some(Arc::clone(trust))),
             Roots::File(file) => file,
         };
-        let roots = read_pem::<CertificateDer<'_>>(file, "CERTIFICATE")?;
+        let mut roots = read_pem::<CertificateDer<'_>>(file, "CERTIFICATE")?;
         if roots.is_empty() {
             return Ok(None);
+        }
+        roots.retain(is_in_date);
+        if roots.is_empty() {
+            return Err(file.error("each certificate in it has expired, or is not yet valid"));
         }
         let trust = match &self.revocations {
             Some(list) => {
                 let lists = read_pem::<CertificateRevocationListDer<'_>>(list, "X509 CRL")?;
-                Trust::private(roots, lists, provider()).map_err(|error| match error {
+                Trust::private(roots, lists).map_err(|error| match error {
                     rustls::client::VerifierBuilderError::InvalidCrl(_) => list.error(error),
                     _ => file.error(error),
                 })
             }
-            None => Trust::private(roots, Vec::new(), provider()).map_err(|why| file.error(why)),
+            None => Trust::private(roots, Vec::new()).map_err(|why| file.error(why)),
         };
         Ok(Some(Arc::new(trust?)))
     }
@@ -177,15 +181,6 @@ where
 
 const NEEDS_ROOTS: &str = "to verify the server, set `sslrootcert` to its authority's \
                            certificate file, or to `system` for a public authority";
-
-/// Names ring, because the default is ambiguous in a program that links two providers.
-fn provider() -> Arc<CryptoProvider> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, which `parse` can bring with another connector"
-    )]
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 fn versions(params: &Params) -> Result<Vec<&'static SupportedProtocolVersion>, ParseError> {
     let minors = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];

@@ -5,10 +5,11 @@
 //! where nothing is verified, a certificate of X.509 version 1.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{VerifierBuilderError, WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
@@ -19,6 +20,7 @@ use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
 use x509_cert::{Certificate, TbsCertificate};
 
 use crate::postgres::conninfo::{ParseError, refuse};
+use crate::tls::{provider, system_roots};
 
 /// The authorities that may vouch for a server.
 #[derive(Debug)]
@@ -29,27 +31,25 @@ pub(super) struct Trust {
 }
 
 impl Trust {
-    pub(super) fn system(provider: Arc<CryptoProvider>) -> Result<Self, ParseError> {
-        let found = rustls_native_certs::load_native_certs();
-        match web_verifier(found.certs, Vec::new(), provider) {
-            Ok(web) => Ok(Self {
-                web,
-                private_roots: Vec::new(),
-            }),
-            Err(_) => refuse(match found.errors.first() {
-                Some(error) => format!("cannot read the system's root certificates: {error}"),
-                None => "this system has no root certificates".into(),
-            }),
-        }
+    pub(super) fn system() -> Result<Self, ParseError> {
+        let web = system_roots()
+            .and_then(|(roots, _)| Ok(web_verifier(roots, Vec::new())?))
+            .or_else(|why| refuse(format!("cannot read the system's root certificates: {why}")))?;
+        Ok(Self {
+            web,
+            private_roots: Vec::new(),
+        })
     }
 
+    /// `roots` must all be [in date](is_in_date).
     pub(super) fn private(
         roots: Vec<CertificateDer<'static>>,
         revocations: Vec<CertificateRevocationListDer<'static>>,
-        provider: Arc<CryptoProvider>,
     ) -> Result<Self, VerifierBuilderError> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.clone());
         Ok(Self {
-            web: web_verifier(roots.clone(), revocations, provider)?,
+            web: web_verifier(store, revocations)?,
             private_roots: roots,
         })
     }
@@ -61,11 +61,9 @@ impl Trust {
         host: &ServerName<'_>,
         now: UnixTime,
     ) -> Result<(), Error> {
-        if self.private_roots.contains(server) {
-            let own_root = decode(server).filter(|fields| fields.issuer == fields.subject);
-            if let Some(fields) = own_root {
-                return verify_dates(&fields, now);
-            }
+        let is_self_signed = || decode(server).is_some_and(|it| it.issuer == it.subject);
+        if self.private_roots.contains(server) && is_self_signed() {
+            return Ok(());
         }
         match self
             .web
@@ -157,13 +155,10 @@ impl ServerCertVerifier for Verifier {
 }
 
 fn web_verifier(
-    roots: Vec<CertificateDer<'static>>,
+    roots: RootCertStore,
     revocations: Vec<CertificateRevocationListDer<'static>>,
-    provider: Arc<CryptoProvider>,
 ) -> Result<Arc<WebPkiServerVerifier>, VerifierBuilderError> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots);
-    WebPkiServerVerifier::builder_with_provider(Arc::new(store), provider)
+    WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider())
         .with_crls(revocations)
         .enforce_revocation_expiration()
         .build()
@@ -173,15 +168,12 @@ fn decode(certificate: &CertificateDer<'_>) -> Option<TbsCertificate> {
     Some(Certificate::from_der(certificate).ok()?.tbs_certificate)
 }
 
-fn verify_dates(fields: &TbsCertificate, now: UnixTime) -> Result<(), Error> {
-    let seconds = |time: x509_cert::time::Time| time.to_unix_duration().as_secs();
-    if now.as_secs() < seconds(fields.validity.not_before) {
-        Err(CertificateError::NotValidYet.into())
-    } else if now.as_secs() > seconds(fields.validity.not_after) {
-        Err(CertificateError::Expired.into())
-    } else {
-        Ok(())
-    }
+/// libpq holds a root to its dates, and rustls does not.
+pub(super) fn is_in_date(root: &CertificateDer<'_>) -> bool {
+    decode(root).is_none_or(|TbsCertificate { validity, .. }| {
+        let dates = validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration();
+        dates.contains(&Duration::from_secs(UnixTime::now().as_secs()))
+    })
 }
 
 /// Whether `host` is among the DNS names, even if it is an address, or is the Common Name of a

@@ -96,6 +96,10 @@ fn the_forms_that_libpq_and_other_tools_accept_work() {
             "host=h options='-cx=1 -c search_path=a,b'",
         ),
         (
+            "postgres://h?currentSchema=default",
+            "host=h options='-c search_path=default'",
+        ),
+        (
             "postgres://h?schema=a%22%20-cx%3D1",
             r#"host=h options='-c search_path="a""\\ -cx=1"'"#,
         ),

@@ -16,4 +16,5 @@ mod pgbouncer;
 mod recovery;
 mod reset;
 mod setup;
+mod startup;
 mod support;

@@ -5,8 +5,8 @@ use std::fs;
 use ebbpool::Manager;
 use ebbpool::postgres::PostgresManager;
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, GeneralSubtree, IsCa, KeyPair, NameConstraints,
-    date_time_ymd,
+    BasicConstraints, CertificateParams, DnType, GeneralSubtree, IsCa, Issuer, KeyPair,
+    NameConstraints, date_time_ymd,
 };
 use server_tests::{Certificates, Options, PATIENCE, Postgres, Server};
 use x509_cert::der::pem::LineEnding;
@@ -110,6 +110,26 @@ fn an_expired_certificate_serves_only_where_nothing_is_verified() {
 }
 
 #[test]
+fn an_expired_authority_vouches_for_nobody() {
+    let mut authority = expired(params("old", &[]));
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let (key, servers_key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+    let root = authority.self_signed(&key).unwrap().pem();
+    let certificate = params("localhost", &["localhost"])
+        .signed_by(&servers_key, &Issuer::new(authority, key))
+        .unwrap();
+    let server = server_with(&(certificate.pem(), servers_key.serialize_pem()));
+    let trusting = |roots: &str| to(&server, "localhost", "verify-full").file(ROOT, roots);
+    trusting(&root).both_refuse("has expired");
+    let bundle = root + SECURE.certificates().ca_pem();
+    trusting(&bundle).both_refuse("certificate");
+
+    login("{url}?sslmode=verify-full")
+        .file(ROOT, &bundle)
+        .both_reach("TLSv1.3");
+}
+
+#[test]
 fn a_common_name_cannot_get_around_an_authoritys_name_constraints() {
     let ca = Certificates::limited_by(Some(NameConstraints {
         permitted_subtrees: vec![GeneralSubtree::DnsName("other".into())],
@@ -145,6 +165,18 @@ fn a_certificate_of_version_1_still_gives_encryption() {
     to(&server, "localhost", "verify-ca")
         .stranger(ROOT)
         .both_refuse("certificate");
+}
+
+#[test]
+fn what_only_openssl_accepts_is_refused() {
+    let ca = Certificates::new();
+    let mut params = params("localhost", &["localhost"]);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let server = server_with(&ca.issue(&params));
+    to(&server, "localhost", "verify-full")
+        .file(ROOT, ca.ca_pem())
+        .only_we_refuse("CaUsedAsEndEntity");
+    to(&server, "127.1", "require").only_we_refuse("invalid dns name");
 }
 
 #[test]

@@ -83,6 +83,10 @@ fn mistakes_are_refused_with_their_cause() {
         ("{url}?port=1,2", "`port`"),
         ("{url}?hostaddr=127.0.0.1,127.0.0.1", "`hostaddr`"),
         ("{url}?port={closed}", "127.0.0.1:{closed}"),
+        (
+            "{url}?port={closed}&host=localhost",
+            "localhost:{closed} (127.0.0.1)",
+        ),
         ("{url}@eu", "%40"),
         (
             "{login} port={secure} options= password={password}",
@@ -148,6 +152,7 @@ fn variables_fill_in_what_the_string_leaves_out() {
     ] {
         no_string().env(all).env(variables).both_refuse(reason);
     }
+    login("app").env(all).only_we_refuse("key=value");
     let peer = no_string().env(all).env("PGREQUIREPEER=nobody");
     peer.only_we_refuse("`PGREQUIREPEER` is not supported");
 }
@@ -243,6 +248,28 @@ fn a_service_comes_after_the_string_and_before_the_variables() {
     login("service=shop")
         .file(".pg_service.conf", "[shop]\nZq=1")
         .both_refuse("line 2");
+    // To accept and ignore one of these would give less protection than it asks for.
+    for line in ["ssl=true", "sslaccept=strict", "requiressl=1"] {
+        login("{login} port={plain} service=shop")
+            .file(".pg_service.conf", &format!("[shop]\n{line}"))
+            .both_refuse("line 2");
+    }
+}
+
+#[test]
+fn a_secret_in_place_of_its_files_name_is_not_quoted() {
+    let key = "-----BEGIN PRIVATE KEY-----\nZq\n-----END PRIVATE KEY-----";
+    for (variable, contents) in [
+        ("PGSSLKEY", key),
+        ("PGSSLKEY", "LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0tZq"),
+        ("PGSSLCERT", key),
+        ("PGPASSFILE", "*:*:*:*:Zq"),
+    ] {
+        login("user=app port={secure}")
+            .client_certificate(".postgresql/postgresql")
+            .var(variable, contents)
+            .both_refuse(&format!("`{variable}` must be a file's name"));
+    }
 }
 
 #[test]
