@@ -87,7 +87,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (capacity, goal) in [(8.0, 2.0), (f64::INFINITY, 0.97)] {
         println!("A server with a capacity of {capacity} queries:");
         let manager = FnManager::new(|_| round_trip(CONNECT), |(), _| round_trip(PING));
-        let pool = Pool::builder(manager).max_size(MAX_SIZE.into()).build()?;
+        let builder = Pool::builder(manager).congestion_guard(true);
+        let pool = builder.max_size(MAX_SIZE.into()).build()?;
         let ours = run("ebbpool", capacity, || pool.get().expect("a connection"));
         drop(pool);
 

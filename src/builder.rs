@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::{Config, ConfigError, Shape};
+use crate::config::{Config, ConfigError};
 use crate::engine::Engine;
-use crate::insight::{Audience, Observer};
+use crate::insight::{Observer, Observers};
 use crate::manager::Manager;
 use crate::policy::{Discipline, Tuning};
 use crate::pool::Pool;
@@ -17,7 +17,6 @@ use crate::pool::Pool;
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder<M> {
     manager: M,
-    shape: Shape,
     config: Config,
     observers: Vec<Box<dyn Observer>>,
 }
@@ -26,7 +25,6 @@ impl<M: Manager> Builder<M> {
     pub(crate) fn new(manager: M) -> Self {
         let builder = Self {
             manager,
-            shape: Shape::default(),
             config: Config::default(),
             observers: Vec::new(),
         };
@@ -48,14 +46,14 @@ impl<M: Manager> Builder<M> {
     ///
     /// Connections open on demand, unless you call [`Pool::warm_up`].
     pub fn min_size(mut self, size: usize) -> Self {
-        self.shape.min_size = Some(size);
+        self.config.min_size = Some(size);
         self
     }
 
     /// The most connections that may be opening, open or closing at once, from 1 to 65,536.
     /// Default: 10.
     pub fn max_size(mut self, size: usize) -> Self {
-        self.shape.max_size = size;
+        self.config.max_size = size;
         self
     }
 
@@ -76,7 +74,7 @@ impl<M: Manager> Builder<M> {
 
     /// The order in which waiters are served. Default: first in, first out.
     pub fn discipline(mut self, discipline: Discipline) -> Self {
-        self.shape.discipline = discipline;
+        self.config.discipline = discipline;
         self
     }
 
@@ -129,31 +127,34 @@ impl<M: Manager> Builder<M> {
 
     /// The wait that the pool grows to stay under. Default: 20 ms.
     pub fn target_wait(mut self, wait: Duration) -> Self {
-        self.shape.target_wait = wait;
+        self.config.target_wait = wait;
         self
     }
 
     /// How long the pool remembers its peak. A silent pool is at `min_size` within four times
     /// this. Default: 30 s.
     pub fn shrink_after(mut self, time: Duration) -> Self {
-        self.shape.shrink_after = time;
+        self.config.shrink_after = time;
         self
     }
 
-    /// Whether to lend fewer connections when more would only slow the server. Default: on.
+    /// Whether to lend fewer connections when more would only slow the server. Default: off.
+    ///
+    /// It finds out by trying, which costs a healthy server a little. Leave it off where borrowers
+    /// take a second connection or wait for each other.
     pub fn congestion_guard(mut self, on: bool) -> Self {
-        self.shape.congestion_guard = on;
+        self.config.congestion_guard = on;
         self
     }
 
     /// The constants of the sizing rules.
     pub fn tuning(mut self, tuning: Tuning) -> Self {
-        self.shape.tuning = tuning;
+        self.config.tuning = tuning;
         self
     }
 
     /// The most workers that this pool keeps in the manager's calls at once, those that overran
-    /// their timeout aside. Default: `max_size`.
+    /// their timeout aside. Default: `max_size`. Work that no caller waits for takes at most 4.
     pub fn max_workers(mut self, workers: usize) -> Self {
         self.config.max_workers = Some(workers);
         self
@@ -165,7 +166,7 @@ impl<M: Manager> Builder<M> {
     /// The server can see `max_size + max_abandoned` connections at worst, so zero makes the bound
     /// strict.
     pub fn max_abandoned(mut self, calls: usize) -> Self {
-        self.shape.max_abandoned = Some(calls);
+        self.config.max_abandoned = Some(calls);
         self
     }
 
@@ -188,22 +189,18 @@ impl<M: Manager> Builder<M> {
     ///
     /// Names a setting that is wrong, and the values that it accepts.
     pub fn build(mut self) -> Result<Pool<M>, ConfigError> {
-        self.shape.check()?;
         self.config.check()?;
         if self.manager.holds_data() {
             self = (self.max_lifetime(None).max_uses(None)).shrink_after(Duration::MAX);
         }
-        let audience = Audience::new(self.observers);
-        let engine = Engine::new(self.manager, &self.shape, self.config, audience);
+        let observers = Observers::new(self.observers);
+        let engine = Engine::new(self.manager, self.config, observers);
         Ok(Pool::new(engine))
     }
 }
 
 impl<M> fmt::Debug for Builder<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Builder")
-            .field(&self.shape)
-            .field(&self.config)
-            .finish()
+        f.debug_tuple("Builder").field(&self.config).finish()
     }
 }

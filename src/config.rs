@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::policy::{Discipline, Sizing, Tuning};
+use crate::sync;
 
 /// The highest `max_size`: more than one client address has ports for.
 const SIZE_LIMIT: usize = 65_536;
@@ -38,10 +39,10 @@ pub(crate) fn check_sizes(min: usize, max: usize) -> Result<(), ConfigError> {
     require(min <= max, "min_size", &range)
 }
 
-/// The settings that the pool's state takes over when it is built.
-/// [`Builder`](crate::Builder) documents each, here and in [`Config`].
-#[derive(Debug)]
-pub(crate) struct Shape {
+/// [`Builder`](crate::Builder) documents each.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(crate) name: Arc<str>,
     pub(crate) min_size: Option<usize>,
     pub(crate) max_size: usize,
     pub(crate) max_abandoned: Option<usize>,
@@ -50,50 +51,6 @@ pub(crate) struct Shape {
     pub(crate) shrink_after: Duration,
     pub(crate) congestion_guard: bool,
     pub(crate) tuning: Tuning,
-}
-
-impl Default for Shape {
-    fn default() -> Self {
-        Self {
-            min_size: None,
-            max_size: 10,
-            max_abandoned: None,
-            discipline: Discipline::Fifo,
-            target_wait: Duration::from_millis(20),
-            shrink_after: Duration::from_secs(30),
-            congestion_guard: true,
-            tuning: Tuning::default(),
-        }
-    }
-}
-
-impl Shape {
-    pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        check_sizes(self.min_size(), self.max_size)?;
-        let fault = self.tuning.fault();
-        fault.map_or(Ok(()), |(setting, range)| require(false, setting, range))
-    }
-
-    pub(crate) fn min_size(&self) -> usize {
-        self.min_size.unwrap_or(self.max_size.min(2))
-    }
-
-    pub(crate) fn sizing(&self) -> Sizing {
-        Sizing {
-            min: self.min_size(),
-            max: self.max_size,
-            target_wait: self.target_wait,
-            shrink_after: self.shrink_after,
-            guard: self.congestion_guard,
-            tuning: self.tuning,
-        }
-    }
-}
-
-/// The settings that the pool consults as it runs.
-#[derive(Debug)]
-pub(crate) struct Config {
-    pub(crate) name: Arc<str>,
     pub(crate) acquire_timeout: Duration,
     pub(crate) max_waiters: usize,
     pub(crate) fail_fast: bool,
@@ -105,12 +62,21 @@ pub(crate) struct Config {
     pub(crate) max_uses: Option<u64>,
     pub(crate) max_workers: Option<usize>,
     pub(crate) long_hold: Option<Duration>,
+    pub(crate) times_loans: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             name: "pool".into(),
+            min_size: None,
+            max_size: 10,
+            max_abandoned: None,
+            discipline: Discipline::Fifo,
+            target_wait: Duration::from_millis(20),
+            shrink_after: Duration::from_secs(30),
+            congestion_guard: false,
+            tuning: Tuning::default(),
             acquire_timeout: Duration::from_secs(30),
             max_waiters: 1024,
             fail_fast: false,
@@ -122,12 +88,17 @@ impl Default for Config {
             max_uses: None,
             max_workers: None,
             long_hold: None,
+            times_loans: sync::TIMES_LOANS,
         }
     }
 }
 
 impl Config {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        check_sizes(self.sizing().min, self.max_size)?;
+        if let Some((setting, range)) = self.tuning.fault() {
+            return require(false, setting, range);
+        }
         for (setting, time) in [
             ("connect_timeout", self.connect_timeout),
             ("check_timeout", self.check_timeout),
@@ -145,11 +116,22 @@ impl Config {
         require(self.max_workers != Some(0), "max_workers", "at least 1")
     }
 
+    pub(crate) fn sizing(&self) -> Sizing {
+        Sizing {
+            min: self.min_size.unwrap_or(self.max_size.min(2)),
+            max: self.max_size,
+            target_wait: self.target_wait,
+            shrink_after: self.shrink_after,
+            guard: self.congestion_guard,
+            tuning: self.tuning,
+        }
+    }
+
     /// How often a pool in use looks at its idle queue: soon enough for every timed setting.
-    pub(crate) fn sweep_period(&self, shape: &Shape) -> Duration {
+    pub(crate) fn sweep_period(&self) -> Duration {
         let timed = [self.keepalive, self.max_lifetime, self.long_hold];
         let periods = timed.into_iter().flatten().map(|time| time / 4);
-        let period = periods.fold(shape.shrink_after / 30, Duration::min);
+        let period = periods.fold(self.shrink_after / 30, Duration::min);
         period.clamp(Duration::from_millis(1), Duration::from_secs(1))
     }
 }

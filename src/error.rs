@@ -128,6 +128,8 @@ impl InternalError {
     }
 }
 
+pub(crate) type SharedError = Arc<dyn StdError + Send + Sync>;
+
 /// Why a call into the manager failed.
 #[derive(Debug)]
 pub(crate) enum Fault<E> {
@@ -145,6 +147,16 @@ impl<E: StdError + 'static> Fault<E> {
 
     pub(crate) fn driver_error(&self) -> Option<&E> {
         self.as_error().downcast_ref()
+    }
+
+    pub(crate) fn into_shared(self) -> SharedError
+    where
+        E: Send + Sync,
+    {
+        match self {
+            Self::Driver(error) => error,
+            Self::Internal(error) => Arc::new(error),
+        }
     }
 }
 

@@ -21,8 +21,8 @@
 //! - A [`Manager`] opens, checks and resets connections, always on worker threads. So
 //!   [`Pool::get`] keeps its deadline, and dropping a [`Pooled`] never blocks, whatever the server
 //!   does.
-//! - The pool grows while callers wait, shrinks when connections stand idle, and lends fewer when
-//!   more would only slow the server. [`Builder`] has the limits, and [`capacity`] helps to choose
+//! - The pool grows while callers wait, shrinks when connections stand idle, and can lend fewer
+//!   when more would only slow the server. [`Builder`] has the limits, and [`capacity`] helps to choose
 //!   them.
 //! - An [`Error`] says what the pool was doing. [`Pool::diagnose`], [`Pool::stats`] and an
 //!   [`Observer`] say more.
@@ -45,6 +45,7 @@
 mod builder;
 mod cancel;
 mod config;
+mod core;
 mod engine;
 mod error;
 mod insight;
@@ -58,6 +59,8 @@ mod serde;
 mod sync;
 #[cfg(any(feature = "imap", feature = "postgres-tls"))]
 mod tls;
+#[cfg(test)]
+mod virtual_pool;
 
 pub mod capacity;
 #[cfg(feature = "diesel")]

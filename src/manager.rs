@@ -108,19 +108,10 @@ pub trait Manager: Send + Sync + 'static {
     /// Whether data may live in the connections, as with an in-memory database. The default is
     /// `false`.
     ///
-    /// If so, the pool closes none for its age, its uses or being idle, whatever the settings. By
-    /// default it also pings none, and opens a second only for a second borrower.
+    /// If so, the pool closes none for its age, its uses or being idle, whatever the settings, and
+    /// asks [`on_release`](Self::on_release) even during a borrower's panic. By default it also
+    /// pings none, and opens a second only for a second borrower.
     fn holds_data(&self) -> bool {
-        false
-    }
-
-    /// Whether a connection that is dropped during a panic goes to [`reset`](Self::reset), which
-    /// can still refuse it. By default it is closed.
-    #[must_use]
-    fn resets_after_panic() -> bool
-    where
-        Self: Sized,
-    {
         false
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::builder::Builder;
 use crate::cancel::CancelToken;
 use crate::config::{self, ConfigError};
-use crate::engine::{Engine, Request};
+use crate::engine::{Engine, Terms};
 use crate::error::Error;
 use crate::insight::{Diagnosis, Holder, Stats, Status};
 use crate::manager::Manager;
@@ -20,7 +20,7 @@ use crate::sync;
 /// Dropping the last handle closes the pool. That waits at most 250 ms, and not for lent
 /// connections, which work until they are returned.
 ///
-/// The pool's threads do not survive `fork`: a child must not use a pool if its parent has.
+/// A pool does not survive `fork`. A child can build its own, but must not use or drop its parent's.
 ///
 /// ```
 /// # use ebbpool::{FnManager, Pool};
@@ -62,7 +62,7 @@ impl<M: Manager> Pool<M> {
     #[inline]
     #[track_caller]
     pub fn get(&self) -> Result<Pooled<M>, Error<M::Error>> {
-        self.borrow(|| self.request(self.engine().config.acquire_timeout))
+        self.borrow(|| self.terms(self.engine().config.acquire_timeout))
     }
 
     /// Borrows a connection, waiting up to `timeout`.
@@ -76,7 +76,7 @@ impl<M: Manager> Pool<M> {
     #[inline]
     #[track_caller]
     pub fn get_timeout(&self, timeout: Duration) -> Result<Pooled<M>, Error<M::Error>> {
-        self.borrow(|| self.request(timeout))
+        self.borrow(|| self.terms(timeout))
     }
 
     /// Borrows a connection, waiting until `deadline`. One in the past acts as a zero timeout.
@@ -87,7 +87,7 @@ impl<M: Manager> Pool<M> {
     #[inline]
     #[track_caller]
     pub fn get_deadline(&self, deadline: Instant) -> Result<Pooled<M>, Error<M::Error>> {
-        self.borrow(|| self.request(sync::time_until(deadline)))
+        self.borrow(|| self.terms(sync::time_until(deadline)))
     }
 
     /// Borrows a connection, waiting up to `timeout` or until another thread cancels `token`.
@@ -104,9 +104,9 @@ impl<M: Manager> Pool<M> {
         if token.is_cancelled() {
             return Err(self.engine().refuse_cancelled());
         }
-        self.borrow(|| Request {
+        self.borrow(|| Terms {
             cancel: Some(token),
-            ..self.request(timeout)
+            ..self.terms(timeout)
         })
     }
 
@@ -119,9 +119,9 @@ impl<M: Manager> Pool<M> {
     #[inline]
     #[track_caller]
     pub fn try_get(&self) -> Result<Pooled<M>, Error<M::Error>> {
-        self.borrow(|| Request {
+        self.borrow(|| Terms {
             max_waiters: 0,
-            ..self.request(self.engine().config.acquire_timeout)
+            ..self.terms(self.engine().config.acquire_timeout)
         })
     }
 
@@ -199,16 +199,13 @@ impl<M: Manager> Pool<M> {
 
     #[inline]
     #[track_caller]
-    fn borrow<'a>(
-        &self,
-        request: impl FnOnce() -> Request<'a>,
-    ) -> Result<Pooled<M>, Error<M::Error>> {
-        let entry = self.engine().get(Location::caller(), request)?;
+    fn borrow<'a>(&self, terms: impl FnOnce() -> Terms<'a>) -> Result<Pooled<M>, Error<M::Error>> {
+        let entry = self.engine().get(Location::caller(), terms)?;
         Ok(Pooled::new(entry))
     }
 
-    fn request(&self, timeout: Duration) -> Request<'static> {
-        Request {
+    fn terms(&self, timeout: Duration) -> Terms<'static> {
+        Terms {
             timeout,
             max_waiters: self.engine().config.max_waiters,
             cancel: None,

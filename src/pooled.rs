@@ -3,15 +3,14 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use crate::engine::{Entry, Return};
-use crate::insight::CloseReason;
-use crate::manager::{Manager, Release};
+use crate::engine::Entry;
+use crate::manager::Manager;
 
 /// A connection on loan from a [`Pool`](crate::Pool). Dropping it returns it, at once.
 ///
 /// The reset runs afterwards, on a worker, so a lock that the session holds can outlive the drop by
 /// a round trip. A connection that is dropped during a panic is closed, unless its manager
-/// [resets it](Manager::resets_after_panic).
+/// [holds data](Manager::holds_data).
 ///
 /// Its own functions are called as `Pooled::discard(conn)`, so that they hide none of the
 /// connection's.
@@ -27,8 +26,7 @@ impl<M: Manager> Pooled<M> {
 
     /// Closes the connection, on a worker, instead of returning it.
     pub fn discard(mut conn: Self) {
-        let entry = conn.0.take().expect(HELD);
-        entry.give_back(Return::Close(CloseReason::Discarded));
+        conn.0.take().expect(HELD).discard();
     }
 
     /// Keeps the connection for good. The pool may open another in its place.
@@ -41,14 +39,8 @@ impl<M: Manager> Pooled<M> {
 impl<M: Manager> Drop for Pooled<M> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(mut entry) = self.0.take() {
-            let how = match entry.judge() {
-                Return::Close(_) if std::thread::panicking() && M::resets_after_panic() => {
-                    Return::Released(Release::Reset)
-                }
-                how => how,
-            };
-            entry.give_back(how);
+        if let Some(entry) = self.0.take() {
+            entry.release();
         }
     }
 }

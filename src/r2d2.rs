@@ -20,6 +20,7 @@
 //! A SQLite connection may hold an in-memory database, so the pool does not close one of its own
 //! accord: see [`Adapter::in_memory`].
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{any, fmt};
 
@@ -37,6 +38,9 @@ pub struct Adapter<M: ManageConnection> {
     customizer: Box<dyn CustomizeConnection<M::Connection, M::Error>>,
     classify: Box<Classify<M::Error>>,
     in_memory: bool,
+    /// Whether `has_broken` has said yes since the last close. diesel's says so only on the thread
+    /// that is panicking, so the worker cannot ask again.
+    has_rejected: AtomicBool,
     supply: Supply,
     /// Keeps a shared in-memory database open from a broken connection's close to the next connect.
     /// It is never lent.
@@ -59,6 +63,7 @@ impl<M: ManageConnection> Adapter<M> {
             customizer: Box::new(NopConnectionCustomizer),
             classify: Box::new(|_| Failure::Transient),
             in_memory: is_sqlite::<M>(),
+            has_rejected: AtomicBool::new(false),
             supply: Supply::Many,
             placeholder: Mutex::new(None),
         }
@@ -149,20 +154,10 @@ impl<M: ManageConnection> Manager for Adapter<M> {
         checked.map_err(|error| Error::manager(&error, Failure::Transient))
     }
 
-    /// The pool calls this only after a borrower's panic. diesel's `has_broken` says yes on any
-    /// thread that is panicking, but here on a worker it looks at the connection.
-    fn reset(&self, conn: &mut M::Connection, timeout: Duration) -> Result<(), Error> {
-        let is_replaceable = Self::resets_after_panic() && !self.in_memory;
-        if is_replaceable || self.manager.has_broken(conn) {
-            return Err(Error::Unfit);
-        }
-        self.check(conn, timeout)
-    }
-
-    fn close(&self, mut conn: M::Connection, _timeout: Duration) {
+    fn close(&self, conn: M::Connection, _timeout: Duration) {
         // It may be the last one, where r2d2 would have had others open.
         let is_replaced = matches!(self.supply, Supply::Many);
-        if self.in_memory && is_replaced && self.manager.has_broken(&mut conn) {
+        if self.in_memory && is_replaced && self.has_rejected.swap(false, Relaxed) {
             if let Ok(placeholder) = self.manager.connect() {
                 *self.placeholder.lock() = Some(placeholder);
             }
@@ -174,16 +169,12 @@ impl<M: ManageConnection> Manager for Adapter<M> {
         match error {
             Error::Manager(text) => text.failure,
             Error::NotReplaced => Failure::Permanent,
-            Error::Unfit => Failure::Transient,
         }
-    }
-
-    fn is_isolated(&self, error: &Error) -> bool {
-        matches!(error, Error::Unfit)
     }
 
     fn on_release(&self, conn: &mut M::Connection) -> Release {
         if self.manager.has_broken(conn) {
+            self.has_rejected.store(true, Relaxed);
             Release::Broken
         } else {
             Release::Reuse
@@ -192,10 +183,6 @@ impl<M: ManageConnection> Manager for Adapter<M> {
 
     fn holds_data(&self) -> bool {
         self.in_memory
-    }
-
-    fn resets_after_panic() -> bool {
-        is_sqlite::<M>()
     }
 }
 
@@ -220,8 +207,6 @@ pub enum Error {
     Manager(ErrorText),
     /// The one connection of [`Adapter::single_connection`] is gone.
     NotReplaced,
-    /// A connection is not to be used again after its borrower's panic.
-    Unfit,
 }
 
 impl fmt::Display for Error {
@@ -232,7 +217,6 @@ impl fmt::Display for Error {
                 "the pool's single connection is never replaced, and is gone: a borrower panicked, \
                  left it broken, discarded or detached it, or the pool was invalidated",
             ),
-            Self::Unfit => f.write_str("the connection's borrower panicked"),
         }
     }
 }
@@ -241,7 +225,7 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Self::Manager(text) => text.source(),
-            Self::NotReplaced | Self::Unfit => None,
+            Self::NotReplaced => None,
         }
     }
 }

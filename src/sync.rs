@@ -6,6 +6,7 @@ use std::io;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 pub(crate) use crossbeam_channel::{Receiver, Sender, bounded};
@@ -17,15 +18,18 @@ use crate::policy::Time;
 /// A value that one thread writes and reports read. It orders nothing, so loom leaves it out.
 pub(crate) type Gauge<T> = AtomicCell<T>;
 
-/// How many hints stand in front of the idle queue.
+/// How many lanes stand in front of the idle queue.
 pub(crate) const LANES: usize = 8;
 
-/// The hint that this thread uses. Threads take them in turn.
+/// Whether to time a sample of loans.
+pub(crate) const TIMES_LOANS: bool = true;
+
+/// Numbers threads in the order in which they first ask.
 #[inline]
-pub(crate) fn lane() -> usize {
+pub(crate) fn thread_number() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static LANE: usize = NEXT.fetch_add(1, Ordering::Relaxed));
-    LANE.with(|lane| lane % LANES)
+    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
 }
 
 /// The exact time.
@@ -51,8 +55,33 @@ pub(crate) fn wait<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, deadline
     !left.is_zero() && !condvar.wait_for(guard, left).timed_out()
 }
 
+/// Where a thread that all pools share sleeps.
+///
+/// Such a thread outlives the pools, so it may be asleep at a `fork`. In parking_lot it would
+/// leave the child a wait queue that points into a thread that no longer exists.
+#[derive(Clone)]
+pub(crate) struct Parker(Thread);
+
+impl Parker {
+    /// One for this thread.
+    pub(crate) fn new() -> Self {
+        Self(thread::current())
+    }
+
+    /// Sleeps until unparked or until `deadline`, and at times less. Returns whether time is left.
+    pub(crate) fn park_until(&self, deadline: Time) -> bool {
+        thread::park_timeout(deadline - now());
+        now() < deadline
+    }
+
+    /// Ends the current sleep, or else the next.
+    pub(crate) fn unpark(&self) {
+        self.0.unpark();
+    }
+}
+
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let thread = std::thread::Builder::new().name(name.to_owned());
+    let thread = thread::Builder::new().name(name.to_owned());
     thread.spawn(body).map(drop)
 }
 

@@ -11,6 +11,8 @@ mod builder;
 mod cancel;
 #[path = "../../src/config.rs"]
 mod config;
+#[path = "../../src/core/mod.rs"]
+mod core;
 #[path = "../../src/engine/mod.rs"]
 mod engine;
 #[path = "../../src/error.rs"]

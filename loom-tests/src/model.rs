@@ -5,8 +5,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{panic, thread};
 
 use loom::thread::JoinHandle;
 
@@ -28,6 +30,7 @@ pub fn check_outcomes<T: Ord + Debug + Send + 'static>(
     outcomes: impl IntoIterator<Item = T>,
     model: impl Fn() -> T + Copy + Send + Sync + 'static,
 ) {
+    print_panics_at_once();
     let mut loom = loom::model::Builder::new();
     loom.preemption_bound.get_or_insert(PREEMPTIONS);
     loom.expect_explicit_explore = true;
@@ -48,6 +51,18 @@ pub fn check_outcomes<T: Ord + Debug + Send + 'static>(
     println!("{executions} executions");
     let expected = BTreeSet::from_iter(outcomes);
     assert!(seen == expected, "saw {seen:?}, and not {expected:?}");
+}
+
+/// A failing model often aborts the process as it unwinds, and the test harness would take the
+/// reason with it. The harness captures only what the printing macros write.
+fn print_panics_at_once() {
+    panic::set_hook(Box::new(|panic| {
+        let test = thread::current();
+        // Loom ends its threads with panics that have no message.
+        if panic.payload_as_str().is_some() {
+            let _ = writeln!(io::stderr(), "{} {panic}", test.name().unwrap_or_default());
+        }
+    }));
 }
 
 /// Loom's first thread has a small stack, so it is the worker and the model gets another.

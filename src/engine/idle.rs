@@ -1,113 +1,94 @@
-//! The lock-free side of the pool: the idle queue, and the gate that says when it may be used.
+//! The idle queue on real threads: a crossbeam channel, with a few lanes in front of it.
 //!
-//! Taking a connection from the queue is what claims it. A thread that holds the pool's lock and
-//! must not miss a connection bars returns at the gate and then looks; a thread that returns one
-//! puts it in and then reads the gate. One of them always sees the other:
+//! The core sets the gate and then takes; a borrower puts and then reads the gate. One of them
+//! always sees the other:
 //!
 //! - In a lane, both swap the same cell. If the return's swap is first, the look finds the
 //!   connection. If the look's is first, the return acquires it, and with it the barred gate.
 //! - In the channel, each has a `SeqCst` fence between its write and its read.
 
-use crate::policy::Time;
+use crate::core::{Entry, Gate, Host, IdleQueue};
 use crate::sync::{self, AtomicCell, AtomicU64, LANES, Ordering, Receiver, Sender};
 
-pub(super) struct IdleQueue<T> {
+pub(crate) struct Idle<H: Host> {
     /// What each thread returned last. Borrowing it again writes to nothing that others use.
-    lanes: [Lane<T>; LANES],
-    sender: Sender<Box<T>>,
-    receiver: Receiver<Box<T>>,
-    /// The time until which newcomers need no lock. Its lowest bit says that returns need none.
+    lanes: [Lane<H>; LANES],
+    sender: Sender<Box<Entry<H>>>,
+    receiver: Receiver<Box<Entry<H>>>,
     gate: AtomicU64,
+    epoch: AtomicU64,
 }
 
 #[repr(align(64))]
-struct Lane<T>(AtomicCell<Option<Box<T>>>);
+struct Lane<H: Host>(AtomicCell<Option<Box<Entry<H>>>>);
 
-/// Who may use the idle queue without the pool's lock.
-#[derive(Clone, Copy)]
-pub(super) enum Gate {
-    Open,
-    /// Callers wait, but newcomers may overtake them until this time. Returns need the lock.
-    Ajar(Time),
-    /// The same, but a waiter is on its way to look, so returns need not tell anyone.
-    Watched(Time),
-    Shut,
-}
-
-/// [`IdleQueue::put`] or [`IdleQueue::send`].
-pub(super) type Insert<T> = fn(&IdleQueue<T>, Box<T>) -> Result<(), Box<T>>;
-
-const OPEN: u64 = u64::MAX;
-const SHUT: u64 = 0;
-
-impl<T> IdleQueue<T> {
+impl<H: Host> Idle<H> {
     /// A bounded channel never allocates. What does not fit in it goes to the pool's reserve.
-    pub(super) fn new(max_size: usize) -> Self {
-        let (sender, receiver) = sync::bounded(max_size.clamp(8, 1024));
+    pub(crate) fn new(max_size: usize) -> Self {
+        let (sender, receiver) = sync::bounded(max_size.clamp(8, 256));
         Self {
             lanes: std::array::from_fn(|_| Lane(AtomicCell::new(None))),
             sender,
             receiver,
-            gate: AtomicU64::new(SHUT),
+            gate: AtomicU64::new(Gate::SHUT.0),
+            epoch: AtomicU64::new(0),
         }
     }
 
-    /// Claims a connection: this thread's last, else the channel's next, else any thread's last.
     #[inline]
-    pub(super) fn take(&self) -> Option<Box<T>> {
-        let own = self.lanes[sync::lane()].0.swap(None);
-        own.or_else(|| self.take_shared())
+    fn own_lane(&self) -> &AtomicCell<Option<Box<Entry<H>>>> {
+        &self.lanes[sync::thread_number() % LANES].0
     }
 
-    fn take_shared(&self) -> Option<Box<T>> {
+    fn take_shared(&self) -> Option<Box<Entry<H>>> {
         let queued = self.receiver.try_recv().ok();
         queued.or_else(|| self.lanes.iter().find_map(|lane| lane.0.swap(None)))
     }
+}
 
-    /// Leaves a connection in this thread's lane. Hands one back if there is no room.
+impl<H: Host> IdleQueue<H> for Idle<H> {
+    /// This thread's last, else the channel's next, else any thread's last.
     #[inline]
-    pub(super) fn put(&self, item: Box<T>) -> Result<(), Box<T>> {
-        let displaced = self.lanes[sync::lane()].0.swap(Some(item));
-        displaced.map_or(Ok(()), |item| self.send(item))
+    fn take(&self) -> Option<Box<Entry<H>>> {
+        self.own_lane().swap(None).or_else(|| self.take_shared())
     }
 
-    /// Queues a connection for any thread. Hands it back if there is no room.
-    pub(super) fn send(&self, item: Box<T>) -> Result<(), Box<T>> {
-        let sent = self.sender.try_send(item);
+    #[inline]
+    fn put(&self, entry: Box<Entry<H>>) -> Result<(), Box<Entry<H>>> {
+        let displaced = self.own_lane().swap(Some(entry));
+        displaced.map_or(Ok(()), |entry| self.send(entry))
+    }
+
+    fn send(&self, entry: Box<Entry<H>>) -> Result<(), Box<Entry<H>>> {
+        let sent = self.sender.try_send(entry);
         sync::fence(Ordering::SeqCst);
         sent.map_err(|full| full.into_inner())
     }
 
-    /// How many are in the channel. Those in lanes cannot be counted without taking them.
-    pub(super) fn queued(&self) -> usize {
+    /// Those in lanes cannot be counted without taking them.
+    fn queued(&self) -> usize {
         self.receiver.len()
     }
 
     #[inline]
-    pub(super) fn admits_return(&self) -> bool {
-        self.gate.load(Ordering::Acquire) & 1 == 1
-    }
-
-    #[inline]
-    pub(super) fn admits_newcomer(&self) -> bool {
-        match self.gate.load(Ordering::Acquire) {
-            OPEN => true,
-            SHUT => false,
-            until => sync::now() < Time(until),
-        }
+    fn gate(&self) -> Gate {
+        Gate(self.gate.load(Ordering::Acquire))
     }
 
     /// Only the holder of the pool's lock sets the gate.
-    pub(super) fn set_gate(&self, gate: Gate) {
-        let value = match gate {
-            Gate::Open => OPEN,
-            Gate::Ajar(until) => until.0 & !1,
-            Gate::Watched(until) => (until.0 - 1) | 1,
-            Gate::Shut => SHUT,
-        };
-        if self.gate.load(Ordering::Relaxed) != value {
-            self.gate.store(value, Ordering::Release);
+    fn set_gate(&self, gate: Gate) {
+        if self.gate.load(Ordering::Relaxed) != gate.0 {
+            self.gate.store(gate.0, Ordering::Release);
             sync::fence(Ordering::SeqCst);
         }
+    }
+
+    #[inline]
+    fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    fn set_epoch(&self, epoch: u64) {
+        self.epoch.store(epoch, Ordering::Release);
     }
 }

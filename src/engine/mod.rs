@@ -1,82 +1,293 @@
-//! The concurrent core.
+//! Runs the core on threads: it holds the lock, the idle queue and the Condvars.
 //!
-//! A checkout or a return that nobody else cares about uses only the idle queue (`idle`,
-//! `checkout`). All else happens in a *turn* under the pool's one lock: an event changes the state,
-//! the pool settles, and what must be done about it is done after unlocking (`turn`).
-//!
-//! Waiters are served in order, by direct hand-off. Only while the oldest has waited under 1 ms is a
-//! connection left in the idle queue, and that waiter woken to compete with newcomers for it.
+//! A checkout or a return that nobody else cares about uses only the idle queue. All else is a step
+//! of the core under the pool's one lock, whose effects are carried out after unlocking. So no user
+//! code runs under the lock, not even a destructor.
 
-mod calls;
 mod checkout;
-mod entry;
 mod idle;
-mod lending;
-mod lifecycle;
-mod placement;
-mod reports;
-mod slots;
-mod supply;
-#[cfg(test)]
-mod tests;
-mod turn;
-mod upkeep;
-mod waiters;
+mod jobs;
+mod mailbox;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{io, mem};
 
-pub(crate) use checkout::{Request, Return};
-pub(crate) use entry::Entry;
-use idle::IdleQueue;
-use turn::State;
+pub(crate) use checkout::Terms;
+pub(crate) use idle::Idle;
+use mailbox::Mailbox;
 
-use crate::config::{Config, Shape};
-use crate::insight::Audience;
+use crate::config::Config;
+use crate::core::{self, Answer, Clock, Core, Host, Now};
+use crate::error::Error;
+use crate::insight::{Diagnosis, Holder, Observers, Outbox, Stats, Status};
 use crate::manager::Manager;
-use crate::runtime;
-use crate::sync::{AtomicU64, Condvar, Mutex};
+use crate::policy::Time;
+use crate::runtime::{Alarm, Runtime};
+use crate::sync::{self, Condvar, Gauge, Mutex};
+
+/// The longest that dropping a pool waits for its idle connections to close.
+const DROP_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The engine as the core sees it.
+pub(crate) struct Threads<M>(PhantomData<M>);
+
+impl<M: Manager> Host for Threads<M> {
+    type Connection = M::Connection;
+    type Error = M::Error;
+    type Pool = Handle<M>;
+    type Waiter = Arc<Mailbox<Answer<Self>>>;
+    type IdleQueue = Idle<Self>;
+}
+
+pub(crate) type Entry<M> = core::Entry<Threads<M>>;
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    #[inline]
+    fn exact(&self) -> Time {
+        sync::now()
+    }
+
+    #[inline]
+    fn rough(&self) -> Time {
+        sync::rough_now()
+    }
+}
+
+/// The exact clock is read second, so that a pause between the reads errs on the safe side.
+fn now() -> Now {
+    let rough = sync::rough_now();
+    let exact = sync::now();
+    Now { rough, exact }
+}
 
 pub(crate) struct Engine<M: Manager> {
     me: Weak<Self>,
     pub(crate) manager: M,
     pub(crate) config: Config,
-    sweep_period: Duration,
-    audience: Audience,
-    idle: IdleQueue<Entry<M>>,
-    /// Advances, under the lock, when all proof that connections are good becomes void.
-    epoch: AtomicU64,
+    observers: Observers,
+    runtime: &'static Runtime,
+    idle: Arc<Idle<Threads<M>>>,
     state: Mutex<State<M>>,
-    /// Notified after each turn while the pool is warming up or closing.
-    slots_changed: Condvar,
+    /// Notified after each step while a thread is in `warm_up` or `close`.
+    stepped: Condvar,
+    /// Lets a worker skip a ping that has become pointless.
+    closed: Gauge<bool>,
+}
+
+/// On cache lines of its own, so that steps do not slow the lock-free paths.
+#[repr(align(64))]
+struct State<M: Manager> {
+    core: Core<Threads<M>>,
+    outbox: Outbox,
+    /// When the timer rings next.
+    alarm: Time,
+    /// How many threads wait on `stepped`.
+    watchers: usize,
 }
 
 impl<M: Manager> Engine<M> {
-    pub(crate) fn new(manager: M, shape: &Shape, config: Config, audience: Audience) -> Arc<Self> {
+    pub(crate) fn new(manager: M, config: Config, observers: Observers) -> Arc<Self> {
+        let idle = Arc::new(Idle::new(config.max_size));
+        let state = State {
+            core: Core::new(config.clone(), Arc::clone(&idle), now(), sync::seed()),
+            outbox: Outbox::default(),
+            alarm: Time::NEVER,
+            watchers: 0,
+        };
         Arc::new_cyclic(|me| Self {
             me: me.clone(),
             manager,
-            audience,
-            idle: IdleQueue::new(shape.max_size),
-            epoch: AtomicU64::new(0),
-            state: Mutex::new(State::new(shape)),
-            sweep_period: config.sweep_period(shape),
-            slots_changed: Condvar::new(),
             config,
+            observers,
+            runtime: Runtime::current(),
+            idle,
+            state: Mutex::new(state),
+            stepped: Condvar::new(),
+            closed: Gauge::new(false),
         })
+    }
+
+    fn step<R>(self: &Arc<Self>, step: impl FnOnce(&mut Core<Threads<M>>, Now) -> R) -> R {
+        self.locked(|state, now| step(&mut state.core, now))
+    }
+
+    fn locked<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<M>, Now) -> R) -> R {
+        let (result, started) = self.try_locked(change);
+        started.unwrap_or_else(|error| self.on_no_thread(error));
+        result
+    }
+
+    /// A worker that cannot start another tells no pool, so one that must explain itself asks.
+    fn check_threads(self: &Arc<Self>) {
+        (self.runtime.submit(Vec::new())).unwrap_or_else(|error| self.on_no_thread(error));
+    }
+
+    fn on_no_thread(self: &Arc<Self>, error: io::Error) {
+        let _ = self.try_locked(|state, now| state.core.no_thread(now, error));
+        // It may have been the timer's thread, so the next step sets the alarm again.
+        self.state.lock().alarm = Time::NEVER;
+    }
+
+    /// Changes the state under the lock, and then carries out the effects. Those fail if a thread
+    /// does not start.
+    fn try_locked<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State<M>, Now) -> R,
+    ) -> (R, io::Result<()>) {
+        let mut state = self.state.lock();
+        let result = change(&mut state, now());
+        let mut effects = state.core.take_effects();
+        for event in mem::take(&mut effects.events) {
+            let unheard = match self.observers.are_listening() {
+                true => state.outbox.push(event).err(),
+                false => Some(event),
+            };
+            (effects.deferred_drops).extend(unheard.and_then(|event| event.into_error()));
+        }
+        let delivery = state.outbox.begin_delivery();
+        let alarm = Some(state.core.next_deadline()).filter(|&time| time < state.alarm);
+        state.alarm = alarm.unwrap_or(state.alarm);
+        let is_watched = state.watchers > 0;
+        drop(state);
+
+        for (mailbox, answer) in effects.wakes {
+            mailbox.wake(answer);
+        }
+        if is_watched {
+            self.stepped.notify_all();
+        }
+        let calls = effects.calls.into_iter();
+        let mut jobs: Vec<_> = calls.map(|(slot, task)| self.calling(slot, task)).collect();
+        jobs.extend(delivery.map(|events| self.delivering(events)));
+        if !effects.deferred_drops.is_empty() {
+            jobs.push(jobs::dropping(effects.deferred_drops));
+        }
+        let mut started = Ok(());
+        if !jobs.is_empty() {
+            started = self.runtime.submit(jobs);
+        }
+        if let Some(time) = alarm {
+            started = started.and(self.runtime.set_alarm(self.me.clone(), time));
+        }
+        (result, started)
+    }
+
+    fn wait_until(&self, deadline: Time, done: impl Fn(&State<M>) -> bool) {
+        let mut state = self.state.lock();
+        state.watchers += 1;
+        while !done(&state) && sync::wait(&self.stepped, &mut state, deadline) {}
+        state.watchers -= 1;
+    }
+}
+
+/// Operations on the pool as a whole.
+impl<M: Manager> Engine<M> {
+    pub(crate) fn warm_up(self: &Arc<Self>, timeout: Duration) -> Result<(), Error<M::Error>> {
+        let began = sync::now();
+        self.step(Core::begin_warm_up);
+        self.wait_until(began + timeout, |state| {
+            state.core.warm_up_result().is_some()
+        });
+        self.step(|core, now| core.end_warm_up(now, began))
+    }
+
+    pub(crate) fn resize(self: &Arc<Self>, min: usize, max: usize) {
+        self.step(|core, now| core.resize(now, min, max));
+    }
+
+    pub(crate) fn invalidate(self: &Arc<Self>) {
+        self.step(Core::invalidate);
+    }
+
+    pub(crate) fn close(self: &Arc<Self>, timeout: Duration) -> Status {
+        self.shut_down(timeout, |(held, _)| held);
+        self.status()
+    }
+
+    pub(crate) fn close_on_drop(self: &Arc<Self>) {
+        self.shut_down(DROP_TIMEOUT, |(_, in_calls)| in_calls);
+    }
+
+    /// Closes the pool, and waits until no slots remain and all events are delivered.
+    fn shut_down(self: &Arc<Self>, timeout: Duration, remaining: fn((usize, usize)) -> usize) {
+        let deadline = sync::now() + timeout;
+        self.step(Core::close);
+        self.closed.store(true);
+        // An observer that closes its pool would be waiting for itself.
+        let is_observer = self.observers.are_running_here();
+        self.wait_until(deadline, |state| {
+            remaining(state.core.slots_held()) == 0 && (is_observer || state.outbox.is_idle())
+        });
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.state.lock().core.status(now())
+    }
+
+    pub(crate) fn holders(&self) -> Vec<Holder> {
+        let mut holders = self.state.lock().core.holders(now());
+        holders.sort_by_key(|holder| Reverse(holder.held));
+        holders
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.state.lock().core.stats(now())
+    }
+
+    pub(crate) fn diagnose(self: &Arc<Self>) -> Diagnosis {
+        self.check_threads();
+        self.step(Core::diagnose)
+    }
+}
+
+impl<M: Manager> Alarm for Engine<M> {
+    fn ring(self: Arc<Self>) {
+        Handle(Some(self)).engine().locked(|state, now| {
+            state.alarm = Time::NEVER;
+            state.core.tick(now);
+        });
     }
 }
 
 impl<M: Manager> Drop for Engine<M> {
     fn drop(&mut self) {
-        runtime::cancel_alarm(self.me.clone());
+        self.runtime.cancel_alarm(self.me.clone());
     }
 }
 
-/// An emptied map keeps its root node, which is most of a kilobyte.
-fn free_if_empty<K, V>(map: &mut BTreeMap<K, V>) {
-    if map.is_empty() {
-        map.clear();
+/// Keeps the engine alive for a thread that must not block: a borrower, the timer, or a worker
+/// between calls. If it is the last reference, the manager's destructor gets a worker of its own.
+pub(crate) struct Handle<M: Manager>(Option<Arc<Engine<M>>>);
+
+impl<M: Manager> Handle<M> {
+    fn new(engine: &Arc<Engine<M>>) -> Self {
+        Self(Some(Arc::clone(engine)))
     }
+
+    #[inline]
+    fn engine(&self) -> &Arc<Engine<M>> {
+        self.0.as_ref().expect("only `drop` takes it")
+    }
+}
+
+impl<M: Manager> Drop for Handle<M> {
+    fn drop(&mut self) {
+        if let Some(engine) = self.0.take().and_then(Arc::into_inner) {
+            let runtime = engine.runtime;
+            // If no thread starts, the job stays queued until one does.
+            let _ = runtime.submit(vec![jobs::dropping(engine)]);
+        }
+    }
+}
+
+/// Runs user code. `None` if it panics.
+#[inline]
+fn catch<R>(call: impl FnOnce() -> R) -> Option<R> {
+    catch_unwind(AssertUnwindSafe(call)).ok()
 }

@@ -14,8 +14,13 @@ const LATE_SHARE: f64 = 0.05;
 const FULL: f64 = 0.6;
 /// The server is slow once holds are this many times the usual.
 const SLOWDOWN: u32 = 2;
-/// Without a `long_hold` setting, a hold is too long past both a second and ten current holds.
+/// Holds that have grown by less are put down to the client's own scheduling.
+const NOTICEABLE: Duration = Duration::from_millis(1);
+/// Without a `long_hold` setting, a hold is too long past a second, ten times the current mean
+/// and the longest of the current holds.
 const TOO_LONG: (Duration, u32) = (Duration::from_secs(1), 10);
+/// How many holders an error names.
+const HOLDERS_NAMED: usize = 3;
 /// A pool churns once it has lost both ten connections and twice its size.
 const CHURN: (u64, u64) = (10, 2);
 
@@ -41,6 +46,12 @@ pub enum Verdict {
     ServerFull,
     /// Connections are lost and replaced at a high rate.
     Churning,
+    /// The congestion guard lends fewer than `max_size`, and that is why callers wait.
+    Throttled,
+    /// The system will not start a thread for the pool's calls.
+    NoThreads,
+    /// The pool is closed.
+    Closed,
 }
 
 impl Verdict {
@@ -55,6 +66,9 @@ impl Verdict {
         Self::ServerUnreachable,
         Self::ServerFull,
         Self::Churning,
+        Self::Throttled,
+        Self::NoThreads,
+        Self::Closed,
     ];
 }
 
@@ -71,6 +85,9 @@ impl fmt::Display for Verdict {
             Self::ServerUnreachable => "server_unreachable",
             Self::ServerFull => "server_full",
             Self::Churning => "churning",
+            Self::Throttled => "throttled",
+            Self::NoThreads => "no_threads",
+            Self::Closed => "closed",
         })
     }
 }
@@ -132,19 +149,54 @@ impl Add for Recent {
 pub(super) struct Evidence {
     pub(super) recent: Recent,
     pub(super) target_wait: Duration,
-    pub(super) current_hold: Duration,
-    pub(super) usual_hold: Option<Duration>,
+    pub(super) current_holds: Holds,
+    pub(super) usual_holds: Option<Holds>,
+}
+
+/// The lengths of some loans that have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Holds {
+    pub(super) lower_quartile: Duration,
+    pub(super) median: Duration,
+    pub(super) mean: Duration,
+    pub(super) longest: Duration,
+}
+
+/// The loans that have not ended.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Holders {
+    /// The few that an error names, the longest first.
+    pub(crate) longest: Vec<Holder>,
+    /// Half have lasted this long or longer.
+    median: Duration,
+    shortest: Duration,
+}
+
+impl Holders {
+    pub(crate) fn new(longest_first: &[Holder]) -> Self {
+        let age = |holder: Option<&Holder>| holder.map_or(Duration::ZERO, |holder| holder.held);
+        Self {
+            longest: longest_first.iter().copied().take(HOLDERS_NAMED).collect(),
+            median: age(longest_first.get(longest_first.len().saturating_sub(1) / 2)),
+            shortest: age(longest_first.last()),
+        }
+    }
 }
 
 /// What a pool looks like now.
-pub(crate) struct Scene<'a> {
+#[derive(Default)]
+pub(crate) struct Snapshot {
     pub(crate) status: Status,
-    pub(crate) holders: &'a [Holder],
+    pub(crate) holders: Holders,
     pub(crate) oldest_wait: Duration,
+    pub(crate) closed: bool,
+    pub(crate) lacks_threads: bool,
     /// How the last connect failed, if it did.
     pub(crate) failure: Option<Failure>,
-    /// Whether a connect has run for suspiciously long.
-    pub(crate) hanging: bool,
+    /// Whether a connect has run for far longer than usual.
+    pub(crate) connects_hang: bool,
+    /// Whether a check, a reset or a close has.
+    pub(crate) pings_hang: bool,
     pub(crate) long_hold: Option<Duration>,
     /// Whether the diagnosis is for an error, which needs a cause however rare it is.
     pub(crate) turning_away: bool,
@@ -160,76 +212,28 @@ pub struct Diagnosis {
     status: Status,
     /// Callers who missed the target wait, and all callers.
     callers: (u64, u64),
-    /// The current hold time, or the mean age of the loans if that is more.
+    /// The median of the current holds, or the age of the newest loan if that is more.
     hold: Duration,
     longest: Option<Holder>,
 }
 
 impl Diagnosis {
-    pub(super) fn new(evidence: Evidence, scene: &Scene<'_>) -> Self {
-        let Evidence { recent, .. } = evidence;
-        let Scene {
-            status, holders, ..
-        } = *scene;
-        let overdue = scene.oldest_wait > evidence.target_wait;
+    pub(super) fn new(evidence: Evidence, snapshot: &Snapshot) -> Self {
+        let (Evidence { recent, .. }, status) = (evidence, snapshot.status);
+        let overdue = snapshot.oldest_wait > evidence.target_wait;
         let waiting = if overdue { status.waiting as u64 } else { 0 };
         let missed = recent.late + recent.turned_away + waiting;
-        let all = recent.loans + holders.len() as u64 + recent.turned_away + waiting;
-        let ages: Duration = holders.iter().map(|holder| holder.held).sum();
-        let mean_age = ages.div_f64(holders.len().max(1) as f64);
-        let mut diagnosis = Self {
-            verdict: Verdict::Healthy,
+        let all = recent.loans + status.in_use as u64 + recent.turned_away + waiting;
+        // A stall shows in the queue long before it outweighs the checkouts that went well.
+        let stalled = snapshot.oldest_wait > evidence.target_wait.saturating_mul(5);
+        let suffering = stalled || missed as f64 > LATE_SHARE * all as f64;
+        Self {
+            verdict: evidence.judge(snapshot, suffering || snapshot.turning_away),
             evidence,
             status,
             callers: (missed, all.max(missed)),
-            hold: evidence.current_hold.max(mean_age),
-            longest: holders.iter().copied().max_by_key(|holder| holder.held),
-        };
-        // A stall shows in the queue long before it outweighs the checkouts that went well.
-        let stalled = scene.oldest_wait > evidence.target_wait.saturating_mul(5);
-        let suffering = stalled || missed as f64 > LATE_SHARE * all as f64;
-        diagnosis.verdict = diagnosis.judge(scene, suffering || scene.turning_away);
-        diagnosis
-    }
-
-    fn judge(&self, scene: &Scene<'_>, suffering: bool) -> Verdict {
-        let (Evidence { recent, .. }, status) = (self.evidence, self.status);
-        let unusual = TOO_LONG.0.max(self.evidence.current_hold * TOO_LONG.1);
-        let too_long = scene.long_hold.unwrap_or(unusual);
-        let long_held = scene.holders.iter().filter(|h| h.held >= too_long).count();
-        let full = status.in_use >= status.ceiling || recent.fullness() >= FULL;
-        let grown = |usual| self.hold > usual * SLOWDOWN + Duration::from_millis(1);
-
-        match scene
-            .failure
-            .filter(|_| recent.connect_failures > 0 || suffering)
-        {
-            Some(Failure::ServerFull) => return Verdict::ServerFull,
-            Some(_) if status.open < status.max_size => return Verdict::ServerUnreachable,
-            _ => {}
-        }
-        if suffering && full {
-            if long_held > 0 && long_held * 2 >= status.in_use {
-                Verdict::HeldTooLong
-            } else if status.ceiling < status.max_size / 2
-                || self.evidence.usual_hold.is_some_and(grown)
-            {
-                Verdict::ServerSlow
-            } else {
-                Verdict::Undersized
-            }
-        } else if suffering && (scene.hanging || status.stuck > 0) {
-            Verdict::ServerUnreachable
-        } else if recent.losses >= CHURN.0.max(CHURN.1 * status.open as u64) {
-            Verdict::Churning
-        } else if suffering && recent.opening >= recent.pinging {
-            Verdict::SlowConnects
-        } else if suffering {
-            Verdict::SlowPings
-        } else if long_held > 0 && scene.long_hold.is_some() {
-            Verdict::HeldTooLong
-        } else {
-            Verdict::Healthy
+            hold: evidence.current_holds.median.max(snapshot.holders.shortest),
+            longest: snapshot.holders.longest.first().copied(),
         }
     }
 
@@ -237,6 +241,67 @@ impl Diagnosis {
     #[must_use]
     pub fn verdict(&self) -> Verdict {
         self.verdict
+    }
+}
+
+impl Evidence {
+    fn judge(&self, snapshot: &Snapshot, suffering: bool) -> Verdict {
+        let (recent, status, holders) = (self.recent, snapshot.status, &snapshot.holders);
+        let Holds { mean, longest, .. } = self.current_holds;
+        let unusual = TOO_LONG.0.max(mean * TOO_LONG.1).max(longest);
+        let too_long = snapshot.long_hold.unwrap_or(unusual);
+        let longest = holders.longest.first().map(|holder| holder.held);
+        let full = status.in_use >= status.ceiling || recent.fullness() >= FULL;
+        // These need no suffering caller, since the next one would be.
+        let has_none = status.idle + status.in_use == 0;
+        let all_leaked = status.in_use >= status.max_size && holders.shortest >= too_long;
+        let at_risk = suffering || has_none;
+        let crowded = all_leaked || (suffering && full);
+
+        match snapshot
+            .failure
+            .filter(|_| recent.connect_failures > 0 || at_risk)
+        {
+            _ if snapshot.closed => Verdict::Closed,
+            _ if snapshot.lacks_threads => Verdict::NoThreads,
+            Some(Failure::ServerFull) => Verdict::ServerFull,
+            Some(_) if status.open < status.max_size => Verdict::ServerUnreachable,
+            _ if status.stuck > 0 => Verdict::ServerUnreachable,
+            _ if crowded && holders.median >= too_long && !self.holds_have_grown() => {
+                Verdict::HeldTooLong
+            }
+            _ if crowded && status.ceiling < status.max_size => Verdict::Throttled,
+            _ if crowded && (self.holds_have_grown() || self.has_frozen(holders)) => {
+                Verdict::ServerSlow
+            }
+            _ if crowded => Verdict::Undersized,
+            _ if at_risk && snapshot.connects_hang => Verdict::ServerUnreachable,
+            _ if recent.losses >= CHURN.0.max(CHURN.1 * status.open as u64) => Verdict::Churning,
+            _ if at_risk && snapshot.pings_hang => Verdict::SlowPings,
+            _ if suffering && recent.opening >= recent.pinging => Verdict::SlowConnects,
+            _ if suffering => Verdict::SlowPings,
+            _ if snapshot.long_hold.is_some() && longest >= snapshot.long_hold => {
+                Verdict::HeldTooLong
+            }
+            _ => Verdict::Healthy,
+        }
+    }
+
+    /// Whether the loans that ended lately took far longer than usual. A slow server slows the
+    /// quick ones too, which a change in the mix of quick and slow ones does not.
+    fn holds_have_grown(&self) -> bool {
+        let current = self.current_holds;
+        self.usual_holds.is_some_and(|usual| {
+            current.lower_quartile > usual.lower_quartile * SLOWDOWN
+                && current.median > usual.median * SLOWDOWN
+                && current.mean > usual.median + NOTICEABLE
+        })
+    }
+
+    /// Whether even the newest loan has lasted far longer than any usually does.
+    fn has_frozen(&self, holders: &Holders) -> bool {
+        (self.usual_holds)
+            .is_some_and(|usual| holders.shortest > usual.longest * SLOWDOWN + NOTICEABLE)
     }
 }
 
@@ -264,7 +329,7 @@ impl fmt::Display for Diagnosis {
                 f,
                 "server slow: {late}, and holds are {hold:.1?} against a usual {:.1?}; \
                  look at the server, as a larger pool would not help",
-                self.evidence.usual_hold.unwrap_or_default()
+                self.evidence.usual_holds.unwrap_or_default().median
             ),
             Verdict::HeldTooLong => {
                 f.write_str("held too long: ")?;
@@ -298,6 +363,16 @@ impl fmt::Display for Diagnosis {
                 "churning: {} connections lost in {} loans; see the closes by reason in stats()",
                 recent.losses, recent.loans
             ),
+            Verdict::Throttled => write!(
+                f,
+                "throttled: {late}, and the congestion guard lends {} of {}, as more got no more \
+                 done; look at the server",
+                status.ceiling, status.max_size
+            ),
+            Verdict::NoThreads => f.write_str(
+                "no threads: the system will not start one; raise its limit on threads or memory",
+            ),
+            Verdict::Closed => f.write_str("closed: the pool lends nothing"),
         }
     }
 }

@@ -25,9 +25,8 @@ enum Topic {
     Ceiling,
 }
 
-/// Most pools never have anything to remember.
 #[derive(Default)]
-pub(super) struct Logger(Mutex<Option<Box<Memory>>>);
+pub(super) struct Logger(Mutex<Memory>);
 
 #[derive(Default)]
 struct Memory {
@@ -43,7 +42,7 @@ fn write(level: Level, pool: &str, message: &str) {
 impl Logger {
     fn write_sparingly(&self, topic: Topic, level: Level, pool: &str, line: &str) {
         let (now, mut memory) = (sync::now(), self.0.lock());
-        let (quiet_until, held_back) = &mut memory.get_or_insert_default().topics[topic as usize];
+        let (quiet_until, held_back) = &mut memory.topics[topic as usize];
         let (level, earlier) = if now < *quiet_until {
             *held_back += 1;
             (Level::Debug, 0)
@@ -63,11 +62,7 @@ impl Observer for Logger {
     fn on_open(&self, pool: &str, connection: u64, took: Duration) {
         let line = format!("open connection={connection} took={took:.1?}");
         write(Level::Debug, pool, &line);
-        let failed = self
-            .0
-            .lock()
-            .as_mut()
-            .map_or(0, |memory| mem::take(&mut memory.failed_connects));
+        let failed = mem::take(&mut self.0.lock().failed_connects);
         if failed > 0 {
             let line = format!("connected after {failed} failed attempts");
             self.write_sparingly(Topic::Recovery, Level::Info, pool, &line);
@@ -75,7 +70,7 @@ impl Observer for Logger {
     }
 
     fn on_connect_error(&self, pool: &str, error: &(dyn Error + 'static), kind: Failure) {
-        self.0.lock().get_or_insert_default().failed_connects += 1;
+        self.0.lock().failed_connects += 1;
         let line = format!("connect failed ({kind:?}): {}", Chain(error));
         self.write_sparingly(Topic::ConnectError, Level::Warn, pool, &line);
     }
@@ -91,7 +86,7 @@ impl Observer for Logger {
     }
 
     fn on_abandon(&self, pool: &str, call: Call) {
-        self.0.lock().get_or_insert_default().failed_connects += u64::from(call == Call::Connect);
+        self.0.lock().failed_connects += u64::from(call == Call::Connect);
         let line = format!("abandoned a call that overran its timeout: {call:?}");
         self.write_sparingly(Topic::Abandon, Level::Warn, pool, &line);
     }

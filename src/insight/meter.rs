@@ -1,18 +1,20 @@
 //! Keeps a pool's figures: totals for its statistics, and recent ones for its diagnosis.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
-use super::diagnosis::{Evidence, Recent};
-use super::{CloseReason, Counts, Diagnosis, Histogram, HoldSampler, Scene, Stats};
+use super::diagnosis::{Evidence, Holds, Recent};
+use super::{CloseReason, Counts, Diagnosis, Histogram, Snapshot, Stats};
 use crate::policy::{Load, Time};
 
 /// "Recent" is the current window and the one before.
 const WINDOW: Duration = Duration::from_secs(5);
 
-/// How many holds the current and the usual hold time are averaged over.
-const CURRENT_HOLDS: f64 = 32.0;
-const USUAL_HOLDS: f64 = 1024.0;
+/// How many holds stand for the current ones, and how many for the usual ones.
+const HOLDS_KEPT: usize = 64;
+/// The least time between two of the usual holds, so that they reach half a minute back.
+const USUAL_SPACING: Duration = Duration::from_millis(500);
 
 pub(crate) struct Meter {
     /// Its `checkouts` are only those of connections that are gone. Open ones count their own.
@@ -27,29 +29,40 @@ pub(crate) struct Meter {
     window: Recent,
     window_ends: Time,
     last_window: Recent,
-    /// The load since the last turn, and how many could be lent then.
+    /// The load since the last step, and how many could be lent then.
     load: (Time, Load, usize),
-    current_hold: Mean,
-    /// Learns only while callers are served on time, so it remembers the time before a slowdown.
-    usual_hold: Mean,
+    current_holds: LastHolds,
+    /// Taken only while callers are served on time, so they are from before a slowdown.
+    usual_holds: LastHolds,
+    next_usual: Time,
 }
 
-/// A mean, in seconds, that forgets all but about the last `memory` values.
-#[derive(Clone, Copy, Default)]
-struct Mean {
-    value: f64,
-    weight: f64,
+/// The last few holds, in seconds.
+#[derive(Default)]
+struct LastHolds {
+    seconds: VecDeque<f32>,
+    seen: u64,
 }
 
-impl Mean {
-    fn add(&mut self, time: Duration, count: u64, memory: f64) {
-        let count = count as f64;
-        self.weight = self.weight.min(memory) + count;
-        self.value += (time.as_secs_f64() - self.value) * count / self.weight;
+impl LastHolds {
+    fn add(&mut self, held: Duration) {
+        if self.seconds.len() == HOLDS_KEPT {
+            self.seconds.pop_front();
+        }
+        self.seconds.push_back(held.as_secs_f32());
+        self.seen += 1;
     }
 
-    fn get(self) -> Duration {
-        Duration::from_secs_f64(self.value.max(0.0))
+    fn summary(&self) -> Option<Holds> {
+        let mut sorted = Vec::from(self.seconds.clone());
+        sorted.sort_unstable_by(f32::total_cmp);
+        let (longest, count) = (*sorted.last()?, sorted.len());
+        Some(Holds {
+            lower_quartile: Duration::from_secs_f32(sorted[count / 4]),
+            median: Duration::from_secs_f32(sorted[count / 2]),
+            mean: Duration::from_secs_f32(sorted.iter().sum::<f32>() / count as f32),
+            longest: Duration::from_secs_f32(longest),
+        })
     }
 }
 
@@ -67,12 +80,13 @@ impl Meter {
             window_ends: now + WINDOW,
             last_window: Recent::default(),
             load: (now, Load::default(), 1),
-            current_hold: Mean::default(),
-            usual_hold: Mean::default(),
+            current_holds: LastHolds::default(),
+            usual_holds: LastHolds::default(),
+            next_usual: now,
         }
     }
 
-    /// Brings the windows up to `now`. Each turn begins with this.
+    /// Brings the windows up to `now`. Each step begins with this.
     pub(crate) fn advance(&mut self, now: Time) {
         if now >= self.window_ends {
             let ended = mem::take(&mut self.window);
@@ -87,7 +101,7 @@ impl Meter {
         *since = now;
     }
 
-    /// Each turn ends with this.
+    /// Each step ends with this.
     pub(crate) fn set_load(&mut self, load: Load, lendable: usize) {
         (self.load.1, self.load.2) = (load, lendable);
     }
@@ -104,15 +118,21 @@ impl Meter {
             .observe(Duration::from_micros(1), load, lendable);
     }
 
-    pub(crate) fn on_holds(&mut self, sampler: &mut HoldSampler) {
-        let on_time = self.load.1.oldest_wait <= self.target_wait;
-        for (held, count) in sampler.drain() {
-            self.hold.record(held, count);
-            self.window.loans += count;
-            self.current_hold.add(held, count, CURRENT_HOLDS);
-            if on_time || self.usual_hold.weight < CURRENT_HOLDS / 4.0 {
-                self.usual_hold.add(held, count, USUAL_HOLDS);
-            }
+    /// `count` loans ended, each after about `held`.
+    pub(crate) fn on_holds(&mut self, held: Duration, count: u64) {
+        if count == 0 {
+            return;
+        }
+        self.hold.record(held, count);
+        self.window.loans += count;
+        self.current_holds.add(held);
+        let ((now, load, _), seen) = (self.load, self.current_holds.seen);
+        // The first loans to end are the short ones, so go on for a few rounds.
+        let is_learning = seen <= (HOLDS_KEPT + 3 * load.lent) as u64;
+        let on_time = load.oldest_wait <= self.target_wait;
+        if is_learning || (on_time && now >= self.next_usual) {
+            self.next_usual = now + USUAL_SPACING;
+            self.usual_holds.add(held);
         }
     }
 
@@ -146,13 +166,13 @@ impl Meter {
         }
     }
 
-    pub(crate) fn diagnose(&self, scene: &Scene<'_>) -> Diagnosis {
+    pub(crate) fn diagnose(&self, snapshot: &Snapshot) -> Diagnosis {
         let evidence = Evidence {
             recent: self.window + self.last_window,
             target_wait: self.target_wait,
-            current_hold: self.current_hold.get(),
-            usual_hold: (self.usual_hold.weight > 0.0).then(|| self.usual_hold.get()),
+            current_holds: self.current_holds.summary().unwrap_or_default(),
+            usual_holds: self.usual_holds.summary(),
         };
-        Diagnosis::new(evidence, scene)
+        Diagnosis::new(evidence, snapshot)
     }
 }

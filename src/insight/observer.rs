@@ -1,11 +1,10 @@
-//! Events, and their way from under the pool's lock to those who listen.
+//! What a pool tells its observers.
 
 use std::error::Error;
-use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::fmt;
+use std::panic::Location;
 use std::time::Duration;
-use std::{fmt, iter, mem};
 
-use super::logger::Logger;
 use crate::manager::Failure;
 use crate::policy::Decision;
 
@@ -156,71 +155,5 @@ pub struct Holder {
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.1?} at {}", self.held, self.location)
-    }
-}
-
-/// Calls the method that stands for the event, given an observer and the pool's name.
-type Event = Box<dyn Fn(&dyn Observer, &str) + Send>;
-
-/// The log and a pool's observers.
-pub(crate) struct Audience {
-    logger: Logger,
-    observers: Box<[Box<dyn Observer>]>,
-}
-
-impl Audience {
-    pub(crate) fn new(observers: Vec<Box<dyn Observer>>) -> Self {
-        Self {
-            logger: Logger::default(),
-            observers: observers.into(),
-        }
-    }
-
-    pub(crate) fn is_listening(&self) -> bool {
-        !self.observers.is_empty() || log::max_level() >= log::Level::Warn
-    }
-
-    pub(crate) fn deliver(&self, pool: &str, events: Vec<Event>) {
-        for event in events {
-            let observers = self.observers.iter().map(|observer| &**observer);
-            for observer in iter::once(&self.logger as &dyn Observer).chain(observers) {
-                let _ = catch_unwind(AssertUnwindSafe(|| event(observer, pool)));
-            }
-        }
-    }
-}
-
-/// Events that wait for a worker. One delivery runs at a time, which keeps them in order.
-#[derive(Default)]
-pub(crate) struct Outbox {
-    events: Vec<Event>,
-    delivering: bool,
-}
-
-impl Outbox {
-    const CAPACITY: usize = 4096;
-
-    pub(crate) fn has_room(&self) -> bool {
-        self.events.len() < Self::CAPACITY
-    }
-
-    pub(crate) fn push(&mut self, event: Event) {
-        self.events.push(event);
-    }
-
-    pub(crate) fn begin_delivery(&mut self) -> Option<Vec<Event>> {
-        if self.delivering || self.events.is_empty() {
-            return None;
-        }
-        self.delivering = true;
-        Some(mem::take(&mut self.events))
-    }
-
-    pub(crate) fn end_delivery(&mut self) {
-        self.delivering = false;
-    }
-
-    pub(crate) fn is_idle(&self) -> bool {
-        !self.delivering
     }
 }

@@ -70,7 +70,8 @@ impl fmt::Display for Status {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Connections lent.
+    /// Connections lent, and those that no longer [looked alive](crate::Manager::looks_alive) when
+    /// they were about to be.
     pub checkouts: u64,
     /// Callers who got [`Error::Timeout`](crate::Error::Timeout).
     pub timeouts: u64,
@@ -143,8 +144,8 @@ pub struct Stats {
     /// How long connections were lent.
     ///
     /// Sampled only where one connection is returned with [`Release::Reuse`](crate::Release) over
-    /// 64 times in about a second: then 64 holds picked at random stand for all of them, and the
-    /// longest is kept if it is over 20 ms.
+    /// 64 times in about a second: then holds picked at random stand for the other short ones.
+    /// Every hold of 20 ms or more is counted as itself.
     pub hold: Histogram,
     /// How long successful connects took.
     pub connect: Histogram,

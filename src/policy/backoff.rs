@@ -48,9 +48,9 @@ impl Backoff {
     /// Counts the failure of an attempt that began at `started`.
     pub(crate) fn on_failure(&mut self, kind: Failure, started: Time, now: Time) {
         let (first, longest, jitter) = match kind {
+            Failure::Transient => (25, 30_000, 0.5),
             Failure::Permanent => (2_000, 30_000, 0.0),
             Failure::ServerFull => (250, 5_000, 0.25),
-            _ => (25, 30_000, 0.5),
         };
         let pause = match self.streak.filter(|streak| streak.kind == kind) {
             // Attempts that ran side by side met one fault, not several.

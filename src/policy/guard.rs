@@ -1,33 +1,30 @@
-//! The congestion guard: more connections must pay for themselves.
+//! The congestion guard: a ceiling on the connections lent at once, moved by trials.
 //!
-//! While callers queue at a full pool, the guard moves a ceiling on the connections lent at once
-//! and watches what that does to throughput. A move that clearly paid is repeated. Any other
-//! is reversed, with a bias towards the ceiling that did better. So the ceiling swings around the
-//! knee of the server's curve, where a swing costs little, and no noisy measurement is trusted for
-//! long. When the ceiling climbs back to the pool's size the guard rests, longer each time.
+//! While callers queue, the guard measures throughput, tries a lower or a higher ceiling, and
+//! measures again. The lower of the two stays only on clear evidence that it serves as many. A move
+//! that wins is repeated. One that loses is undone, and the next goes the other way.
 //!
-//! Throughput alone misleads pools that share a server, since each gains by taking from the others.
-//! So the ceiling is also held to where holds take a few times their uncongested length at most.
+//! So a ceiling must keep proving itself, and a healthy server pays only for the cuts that lose.
+//! Those are limited in depth, in length and in how soon they recur.
 
 use std::time::Duration;
 
 use super::window::{Recorder, Window};
 use super::{Decision, Load, Time};
 
+/// The ratio between the two ceilings of a trial, and of one that follows a win.
+const STEP: f64 = 1.5;
+const REPEATED_STEP: f64 = 2.0;
+const LONGEST_TRIAL: Duration = Duration::from_secs(8);
+/// After a trial has lost, there is none in its direction for this many times its length.
+const SHORTEST_REST: u32 = 6;
+/// The rest triples, up to this, while cuts keep losing and nothing hints at congestion.
+const LONGEST_REST: u32 = 100;
 /// More connections pay if throughput grows by this power of their number: 6% for half as many
 /// again. Where the server's curve has no knee, at least this share of throughput is lost.
 const MIN_GAIN: f64 = 0.15;
-/// How many times their uncongested length holds may take under a ceiling.
-const MAX_INFLATION: f64 = 3.5;
-/// The logarithm of the ratio between two ceilings in a steady swing.
-const SWING: f64 = 0.35;
-/// The shortest and the longest rest, in windows. A probe costs a third of a window or less.
-const MIN_REST: f64 = 8.0;
-const MAX_REST: f64 = 200.0;
-/// No cut rests on a measurement with a larger relative error.
-const MAX_NOISE: f64 = 0.1;
 /// The longest that a ceiling stands while no connection returns.
-const MAX_STALL: Duration = Duration::from_millis(250);
+const LONGEST_STALL: Duration = Duration::from_millis(250);
 /// The ceiling lifts once nobody has queued for this long.
 const MEMORY: Duration = Duration::from_secs(30);
 
@@ -37,54 +34,39 @@ pub(super) struct Guard {
     max: usize,
     ceiling: usize,
     recorder: Recorder,
-    /// The window before the one being recorded.
-    last: Window,
-    baseline: Baseline,
-    /// How long the next rest lasts, in windows.
-    next_rest: f64,
-    rest_until: Time,
+    /// The last whole window, which is what a trial is compared with.
+    reference: Window,
+    trial: Option<Trial>,
+    /// Whether the next trial under a ceiling is a cut.
+    cuts_next: bool,
+    lost_cut: Loss,
+    lost_raise: Loss,
+    /// The rest after the last cut, in multiples of its length.
+    rest: u32,
     last_queued: Time,
     last_progress: Time,
 }
 
-/// The shortest mean hold seen lately, which is taken for the uncongested one.
-#[derive(Debug)]
-struct Baseline {
-    hold: f64,
-    /// A ceiling that is known to be low enough for it.
-    ceiling: usize,
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    /// The ceiling before it.
+    from: usize,
+    began: Time,
 }
 
-impl Baseline {
-    const UNKNOWN: Self = Self {
-        hold: f64::INFINITY,
-        ceiling: 0,
-    };
+/// A trial that was undone.
+#[derive(Debug, Default)]
+struct Loss {
+    ended: Time,
+    length: Duration,
+    /// The mean hold before it, in seconds.
+    hold: f64,
+}
 
-    /// By what factor the window's holds may still grow. Under 1, they are too long.
-    fn slack(&self, window: &Window) -> f64 {
-        MAX_INFLATION * self.hold / window.hold()
-    }
-
-    /// Takes in a window under about the ceiling that used to give short holds. If they are long
-    /// now, something else is the cause.
-    fn doubt(&mut self, window: &Window) {
-        match self.slack(window) {
-            // Far too long, as after a change of network: start afresh.
-            ..0.7 => *self = Self::UNKNOWN,
-            // Neighbours at their own limit look like this. A fresh start would outbid them.
-            ..1.5 => self.hold *= 1.25,
-            _ => {}
-        }
-    }
-
-    fn learn(&mut self, window: &Window, ceiling: usize) {
-        // The least of many noisy means would be too low without a margin.
-        let hold = window.hold() * (1.0 + 2.0 * window.noise());
-        if hold < self.hold {
-            *self = Self { hold, ceiling };
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Winner {
+    Lower,
+    Higher,
 }
 
 impl Guard {
@@ -94,23 +76,22 @@ impl Guard {
             max,
             ceiling: max,
             recorder: Recorder::default(),
-            last: Window::default(),
-            baseline: Baseline::UNKNOWN,
-            next_rest: MIN_REST,
-            rest_until: Time::ZERO,
+            reference: Window::default(),
+            trial: None,
+            cuts_next: true,
+            lost_cut: Loss::default(),
+            lost_raise: Loss::default(),
+            rest: SHORTEST_REST,
             last_queued: Time::ZERO,
             last_progress: Time::ZERO,
         }
     }
 
     pub(super) fn resize(&mut self, min: usize, max: usize) {
-        let ceiling = if self.is_limiting() {
-            self.ceiling
-        } else {
-            max
-        };
+        let proven = self.trial.take().map_or(self.ceiling, |trial| trial.from);
+        let ceiling = if proven < self.max { proven } else { max };
         (self.min, self.max) = (min.max(1), max);
-        self.move_to(ceiling as f64);
+        self.move_to(ceiling);
     }
 
     pub(super) fn ceiling(&self) -> usize {
@@ -121,16 +102,17 @@ impl Guard {
         self.ceiling < self.max
     }
 
-    /// When the ceiling lifts, unless someone queues until then.
-    pub(super) fn lifts_at(&self) -> Time {
-        self.last_queued + MEMORY
+    /// When a ceiling rises on time alone.
+    pub(super) fn next_deadline(&self) -> Time {
+        let trial_ends = self.trial.map(|trial| trial.began + LONGEST_TRIAL);
+        (self.last_queued + MEMORY).min(trial_ends.unwrap_or(Time::NEVER))
     }
 
     pub(super) fn decision(&self) -> Decision {
         Decision::Ceiling {
             size: self.ceiling,
-            busy: self.last.busy(),
-            throughput: self.last.throughput(),
+            busy: self.reference.busy(),
+            throughput: self.reference.throughput(),
         }
     }
 
@@ -138,129 +120,157 @@ impl Guard {
     pub(super) fn observe(&mut self, now: Time, load: &Load, long_held: usize) {
         let lent = load.lent.saturating_sub(long_held);
         self.recorder.observe(now, load, lent);
-        if self.recorder.queueing {
+        if self.recorder.is_queueing() {
             self.last_queued = now;
         } else {
             self.last_progress = now;
         }
-        // A cut takes effect only as borrowers return.
-        if lent.saturating_sub(self.ceiling) > self.ceiling / 4 + 1 {
-            self.recorder.window = Window::default();
-        }
     }
 
     pub(super) fn on_tick(&mut self, now: Time, long_hold: Duration) {
-        if now >= self.lifts_at() {
-            self.ceiling = self.max;
-            self.end_rest();
-        } else if self.is_limiting() && now >= self.last_progress + long_hold.min(MAX_STALL) {
-            // Nothing comes back, so every borrower may be waiting for a second connection.
+        // If nothing comes back, every borrower may be waiting for a second connection.
+        let stalled =
+            self.is_limiting() && now >= self.last_progress + long_hold.min(LONGEST_STALL);
+        if stalled || now >= self.next_deadline() {
+            self.end_trial(now, Winner::Higher);
+        }
+        if now >= self.last_queued + MEMORY {
+            self.move_to(self.max);
+        } else if stalled {
             self.last_progress = now;
-            self.move_to(2.0 * self.ceiling as f64);
+            self.move_to(self.ceiling.saturating_mul(2));
         }
     }
 
-    pub(super) fn on_return(&mut self, now: Time, held: Duration, load: &Load) {
+    pub(super) fn on_return(&mut self, now: Time, held: Duration, count: u64, load: &Load) {
         self.last_progress = now;
-        self.recorder.count_return(held);
-        let window = self.recorder.window;
+        self.recorder.count_returns(held, count);
+        if self.trial.is_none() && load.opening > load.lent / 8 {
+            // Callers wait for connects, and the pool is not yet what it will be.
+            return self.recorder.restart(0);
+        }
+        let window = self.recorder.window();
         if !window.is_usable() {
             return;
         }
-        let next = if !window.is_saturated() {
-            Some(self.relax(&window))
-        } else if self.is_limiting() {
-            self.swing(&window)
+        if !window.is_saturated() {
+            // Callers set the throughput now, so nothing can be proven.
+            self.end_trial(now, Winner::Higher);
+            self.move_to(self.ceiling + usize::from(window.had_a_queue()));
+            (self.reference, self.cuts_next) = (window, true);
+        } else if let Some(trial) = self.trial {
+            self.judge(now, window, self.ceiling < trial.from);
         } else {
-            self.probe(now, &window, load)
-        };
-        if let Some(next) = next {
-            self.last = window;
-            self.move_to(next);
+            self.consider_trial(now, window);
         }
     }
 
-    /// The ceiling after a window in which the pool kept up.
-    fn relax(&mut self, window: &Window) -> f64 {
-        // The application's queries change, so an old baseline fades.
-        self.baseline.hold *= 1.0 + window.elapsed / MEMORY.as_secs_f64();
-        self.baseline.learn(window, self.min);
-        let needless_wait = window.queued > 0.0 && self.baseline.slack(window) > 2.3;
-        self.ceiling as f64 + f64::from(needless_wait)
-    }
-
-    /// The ceiling after a window with a queue and no ceiling, unless it is too early to say.
-    fn probe(&mut self, now: Time, window: &Window, load: &Load) -> Option<f64> {
-        let slack = self.baseline.slack(window);
-        if slack > 1.0 && !window.is_ripe() {
-            return None;
-        }
-        // A wait for connects is no queue at a full pool.
-        if load.opening > 0 {
-            return Some(self.max as f64);
-        }
-        if window.noise() > MAX_NOISE {
-            return None;
-        }
-        if slack > 1.0 && now < self.rest_until {
-            self.baseline.learn(window, self.max);
-            return Some(self.max as f64);
-        }
-        self.rest_until = now + Duration::from_secs_f64(window.elapsed * self.next_rest);
-        self.next_rest = (self.next_rest * 3.0).min(MAX_REST);
-        // The cut shows whether long holds came from congestion or, say, from a slower network.
-        self.baseline = Baseline::UNKNOWN;
-        Some((window.busy() * 2.0 / 3.0).floor())
-    }
-
-    /// The ceiling after a window with a queue under a ceiling, unless it is too early to say.
-    fn swing(&mut self, window: &Window) -> Option<f64> {
-        let last = Some(&self.last).filter(|last| last.is_saturated());
-        let last = last.unwrap_or(window);
-        let step = (window.busy() / last.busy()).ln();
-        let gained = (window.throughput() / last.throughput()).ln();
-        // What the higher of the two earned, beyond what it had to.
-        let profit = (gained - MIN_GAIN * step) * step.signum();
-        let noise = window.noise().hypot(last.noise());
-        let inflated = self.baseline.slack(window) < 1.0;
-        if !(inflated || profit.abs() > 2.5 * noise || window.is_ripe()) {
-            return None;
-        }
-        if profit < -noise {
-            // Congestion is real, so do not linger at the top if chance leads there.
-            self.end_rest();
-        }
-        if self.ceiling as f64 <= 1.5 * self.baseline.ceiling as f64 {
-            self.baseline.doubt(window);
-        }
-        self.baseline.learn(window, self.ceiling);
-
-        let paid = profit * step.signum() > 1.5 * noise;
-        let back = if step > 0.0 { -SWING } else { SWING };
-        let shift = if paid { profit } else { profit + back };
-        // Each move is large enough to measure. Only upward ones, the cheap kind, gather speed.
-        // Without the slack for such a move up, go down to where the baseline can be doubted.
-        let (ceiling, slack) = (self.ceiling as f64, self.baseline.slack(window));
-        let next = if (shift > 0.0 && slack > 1.3) || self.ceiling == self.min {
-            (ceiling * shift.clamp(0.25, step.abs() + 0.3).exp()).ceil()
+    fn consider_trial(&mut self, now: Time, window: Window) {
+        // The cause may be a slower network, which calls for more connections at once.
+        let holds_doubled = window.hold() > 2.0 * self.reference.hold();
+        let has_rested = |loss: &Loss, rest| now >= loss.ended + loss.length * rest;
+        let congested = self.is_limiting() || window.hold() > 2.0 * self.lost_cut.hold;
+        let may_cut = (self.cuts_next || !self.is_limiting())
+            && has_rested(
+                &self.lost_cut,
+                if congested { SHORTEST_REST } else { self.rest },
+            );
+        let may_raise = self.is_limiting() && has_rested(&self.lost_raise, SHORTEST_REST);
+        let cut = if self.is_limiting() && holds_doubled {
+            Some(false)
+        } else if may_cut && (window.is_fair() || window.is_ripe()) {
+            Some(true)
+        } else if window.is_ripe() {
+            may_raise.then_some(false)
         } else {
-            (ceiling * shift.clamp(-0.45, -0.25).exp()).min(ceiling - 1.0)
+            return;
         };
-        Some(next)
+        self.reference = window;
+        match cut {
+            Some(cut) => self.begin_trial(now, cut, STEP),
+            None => self.recorder.restart(0),
+        }
     }
 
-    fn end_rest(&mut self) {
-        self.next_rest = MIN_REST;
-        self.rest_until = Time::ZERO;
+    fn begin_trial(&mut self, now: Time, cut: bool, step: f64) {
+        let from = self.ceiling;
+        // Under a ceiling that is far above what is lent, a cut would change nothing.
+        let lent = (self.recorder.lent() + 1).max(self.reference.busy() as usize);
+        self.move_to(match cut {
+            true => (lent.min(from) as f64 / step).round() as usize,
+            false => (from as f64 * step).ceil() as usize,
+        });
+        self.cuts_next = !cut;
+        self.trial = (self.ceiling != from).then_some(Trial { from, began: now });
+    }
+
+    fn judge(&mut self, now: Time, window: Window, is_cut: bool) {
+        let clear_winner = match is_cut {
+            true => compare(&window, &self.reference),
+            false => compare(&self.reference, &window),
+        };
+        let Some(winner) = clear_winner.or(window.is_ripe().then_some(Winner::Higher)) else {
+            return;
+        };
+        self.end_trial(now, winner);
+        self.reference = window;
+        if is_cut == (winner == Winner::Lower) {
+            self.begin_trial(now, is_cut, REPEATED_STEP);
+        }
+    }
+
+    fn end_trial(&mut self, now: Time, winner: Winner) {
+        let Some(Trial { from, began }) = self.trial.take() else {
+            return;
+        };
+        let loss = Loss {
+            ended: now,
+            length: now - began,
+            hold: self.reference.hold(),
+        };
+        match (winner, self.ceiling < from) {
+            (Winner::Higher, true) => {
+                let same_load = from == self.max && loss.hold <= 2.0 * self.lost_cut.hold;
+                self.rest = if same_load {
+                    (3 * self.rest).min(LONGEST_REST)
+                } else {
+                    SHORTEST_REST
+                };
+                self.lost_cut = loss;
+            }
+            (Winner::Lower, false) => self.lost_raise = loss,
+            _ => {}
+        }
+        self.move_to(match winner {
+            Winner::Lower => self.ceiling.min(from),
+            // The best ceiling may lie between the few that whole steps would reach.
+            Winner::Higher => self.ceiling.max(from + (from + 4) / 8),
+        });
     }
 
     /// Sets the ceiling and starts a new window.
-    fn move_to(&mut self, ceiling: f64) {
-        let old = self.ceiling;
-        self.ceiling = (ceiling.round() as usize).clamp(self.min, self.max);
-        // One round of loans from before the move would blur the window.
-        let moved = self.ceiling != old;
-        let settling = if moved { old.min(self.ceiling) } else { 0 };
-        self.recorder.restart(settling);
+    fn move_to(&mut self, ceiling: usize) {
+        let ceiling = ceiling.clamp(self.min, self.max);
+        let moved = std::mem::replace(&mut self.ceiling, ceiling) != ceiling;
+        // Most of a round of loans from before a move would blur the window.
+        let settling = if moved {
+            self.recorder.lent() * 7 / 10
+        } else {
+            0
+        };
+        self.recorder.restart(settling as u64);
+    }
+}
+
+/// `None` while noise could explain the difference.
+fn compare(lower: &Window, higher: &Window) -> Option<Winner> {
+    // On a server with no limit, throughput is in proportion to what is lent: `gain` equals `step`.
+    let step = (higher.busy() / lower.busy()).ln();
+    let gain = (higher.throughput() / lower.throughput()).ln();
+    let noise = lower.noise().hypot(higher.noise());
+    if step > 0.0 && gain < MIN_GAIN * step && gain + 2.5 * noise < step {
+        Some(Winner::Lower)
+    } else {
+        (gain - 2.0 * noise > MIN_GAIN * step).then_some(Winner::Higher)
     }
 }

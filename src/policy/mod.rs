@@ -8,6 +8,8 @@ mod load;
 mod queue;
 mod signals;
 mod sizer;
+#[cfg(test)]
+mod tests;
 mod time;
 mod tuning;
 mod window;
@@ -17,6 +19,7 @@ pub use decision::Decision;
 pub(crate) use load::Load;
 pub use queue::Discipline;
 pub(crate) use queue::OVERTAKE;
+pub(crate) use signals::Usual;
 pub(crate) use sizer::Sizer;
 pub(crate) use time::Time;
 pub(crate) use tuning::Sizing;

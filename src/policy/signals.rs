@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Time;
+use super::{Load, Time};
 
 /// How often pressure is sampled while anyone waits.
 pub(super) const PRESSURE_TICK: Duration = Duration::from_millis(20);
@@ -114,14 +114,49 @@ impl Peak {
 
 /// How long something usually takes: the mean of about the last 32 times. Zero at first.
 #[derive(Debug, Default)]
-pub(super) struct Usual {
-    pub(super) seconds: f64,
+pub(crate) struct Usual {
+    seconds: f64,
     samples: u8,
 }
 
 impl Usual {
-    pub(super) fn sample(&mut self, took: Duration) {
+    pub(crate) fn sample(&mut self, took: Duration) {
         self.samples = (self.samples + 1).min(32);
         self.seconds += (took.as_secs_f64() - self.seconds) / f64::from(self.samples);
+    }
+
+    pub(crate) fn get(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+}
+
+/// How fast connections have come back since the queue formed. Earlier loans say nothing about
+/// those of a new spike.
+#[derive(Debug, Default)]
+pub(super) struct Turnover {
+    /// The number of busy connections, summed over seconds.
+    busy_time: f64,
+    returns: f64,
+    seen: Time,
+}
+
+impl Turnover {
+    /// `load` has held since the last call, but for `returns` that have just come back.
+    pub(super) fn observe(&mut self, now: Time, load: &Load, returns: u64) {
+        let span = now - self.seen;
+        if span > load.oldest_wait {
+            *self = Self::default();
+        }
+        self.seen = now;
+        self.busy_time += span.min(load.oldest_wait).as_secs_f64() * load.busy() as f64;
+        self.returns += returns as f64;
+        if self.returns > (32 + 4 * load.busy()) as f64 {
+            (self.busy_time, self.returns) = (self.busy_time / 2.0, self.returns / 2.0);
+        }
+    }
+
+    /// The seconds that a loan and its reset take, if all that are busy were about to end.
+    pub(super) fn least_hold(&self, load: &Load) -> f64 {
+        self.busy_time / (self.returns + load.busy() as f64).max(1.0)
     }
 }

@@ -7,11 +7,13 @@
 use std::time::Duration;
 
 use super::guard::Guard;
-use super::signals::{Idleness, PRESSURE_TICK, Peak, Pressure, Usual};
+use super::signals::{Idleness, PRESSURE_TICK, Peak, Pressure, Turnover, Usual};
 use super::{Decision, Load, Sizing, Time};
 
 /// Pressure below this is not worth a tick to bring it further down.
 const NO_PRESSURE: f64 = 0.005;
+/// How many connects may always run at once.
+const FEW_CONNECTS: usize = 4;
 
 /// The sizing policy. Every call takes constant time, since the pool makes them under its lock.
 #[derive(Debug)]
@@ -22,8 +24,7 @@ pub(crate) struct Sizer {
     idleness: Idleness,
     peak: Peak,
     hold: Usual,
-    reset: Usual,
-    connect: Usual,
+    turnover: Turnover,
     guard: Guard,
     /// Lent connections that the ceiling does not count.
     long_held: usize,
@@ -47,8 +48,7 @@ impl Sizer {
             idleness: Idleness::new(alpha, shrink_tick, now),
             peak: Peak::new(sizing.shrink_after, now),
             hold: Usual::default(),
-            reset: Usual::default(),
-            connect: Usual::default(),
+            turnover: Turnover::default(),
             guard: Guard::new(min, max),
             long_held: 0,
             last_tick: now,
@@ -70,7 +70,8 @@ impl Sizer {
         self.sample_pressure(now, load);
     }
 
-    pub(crate) fn on_return(&mut self, now: Time, held: Duration, load: &Load) {
+    /// A loan of `held` ended, and `count` have since its connection was last heard of.
+    pub(crate) fn on_return(&mut self, now: Time, held: Duration, count: u64, load: &Load) {
         let long_hold = self.long_hold();
         if held > long_hold {
             self.long_held = self.long_held.saturating_sub(1);
@@ -78,7 +79,8 @@ impl Sizer {
         // One very long hold must not redefine what is usual.
         self.hold.sample(held.min(2 * long_hold));
         self.observe(now, load);
-        self.consult_guard(|guard| guard.on_return(now, held, load));
+        self.turnover.observe(now, load, count);
+        self.consult_guard(|guard| guard.on_return(now, held, count, load));
     }
 
     /// A caller timed out with no connection on its way, and the pool opens one for the next.
@@ -87,18 +89,13 @@ impl Sizer {
     }
 
     /// A release ping passed.
-    pub(crate) fn on_reset(&mut self, now: Time, took: Duration, load: &Load) {
-        self.reset.sample(took);
+    pub(crate) fn on_reset(&mut self, now: Time, load: &Load) {
         self.idleness.sample(now, load.idle, load.size());
     }
 
-    pub(crate) fn on_connect(&mut self, took: Duration) {
-        self.connect.sample(took);
-    }
-
     /// `long_held` counts the connections lent for longer than [`Self::long_hold`]. Extra ticks do
-    /// no harm.
-    pub(crate) fn on_tick(&mut self, now: Time, load: &Load, long_held: usize) {
+    /// no harm. Returns the size to shrink to, if any.
+    pub(crate) fn on_tick(&mut self, now: Time, load: &Load, long_held: usize) -> Option<usize> {
         self.long_held = long_held;
         self.observe(now, load);
         let long_hold = self.long_hold();
@@ -113,15 +110,16 @@ impl Sizer {
                 self.sample_pressure(now, load);
             }
         }
-        if now >= self.next_shrink {
-            self.next_shrink = now + self.shrink_tick;
-            self.shrink(load);
+        if now < self.next_shrink {
+            return None;
         }
+        self.next_shrink = now + self.shrink_tick;
+        self.shrink(load)
     }
 
     /// How long a hold must be for the guard to leave it out of its count.
     pub(crate) fn long_hold(&self) -> Duration {
-        let few_holds = Duration::from_secs_f64((5.0 * self.hold.seconds).min(3600.0));
+        let few_holds = (5 * self.hold.get()).min(Duration::from_secs(3600));
         // Holds are timed by a coarse clock, and nobody should starve for long.
         let (least, most) = (Duration::from_millis(10), Duration::from_secs(1));
         few_holds.max(self.sizing.target_wait.clamp(least, most))
@@ -130,10 +128,11 @@ impl Sizer {
     /// When [`Self::on_tick`] is next due: never, once the pool is quiet at its least size.
     pub(crate) fn next_tick(&self, load: &Load) -> Time {
         let limiting = self.guard.is_limiting();
-        if load.waiting > 0 && (limiting || !self.is_pressed() || self.target < self.wanted(load)) {
+        let may_grow = self.target.min(load.size() + load.opening) < self.wanted(load);
+        if load.waiting > 0 && (limiting || !self.is_pressed() || may_grow) {
             self.last_tick + PRESSURE_TICK
         } else if limiting {
-            self.next_shrink.min(self.guard.lifts_at())
+            self.next_shrink.min(self.guard.next_deadline())
         } else if load.open() > self.sizing.min || self.pressure.value > NO_PRESSURE {
             self.next_shrink
         } else {
@@ -141,8 +140,16 @@ impl Sizer {
         }
     }
 
-    /// How many connects to start now, for `unserved` waiters who have none on its way.
-    pub(crate) fn connects(&mut self, now: Time, load: &Load, unserved: usize) -> usize {
+    /// How many connects to start now, for `unserved` waiters who have none on its way. One usually
+    /// takes as long as `connect`.
+    pub(crate) fn connects(
+        &mut self,
+        now: Time,
+        load: &Load,
+        unserved: usize,
+        connect: Duration,
+    ) -> usize {
+        self.turnover.observe(now, load, 0);
         if unserved == 0 {
             return 0;
         }
@@ -156,11 +163,13 @@ impl Sizer {
             self.lendable().min(self.target)
         };
         let room = limit.saturating_sub(load.size() + opening);
+        // A borrower that outruns its resets would otherwise get a connect for every loan.
+        let useful = (2 * (load.lent + load.waiting) + 1).saturating_sub(load.busy() + opening);
         let pace = match self.sizing.tuning.connects_in_flight {
             Some(most) => most.saturating_sub(load.opening),
-            None => self.pace(load).saturating_sub(opening),
+            None => self.pace(load, connect).saturating_sub(opening),
         };
-        unserved.min(room).min(pace)
+        unserved.min(room).min(useful).min(pace)
     }
 
     /// The most connections that may be lent at once.
@@ -171,6 +180,10 @@ impl Sizer {
     /// Takes the decisions made since the last call.
     pub(crate) fn decisions(&mut self) -> impl Iterator<Item = Decision> + use<> {
         std::mem::take(&mut self.decisions).into_iter()
+    }
+
+    pub(crate) fn min_size(&self) -> usize {
+        self.sizing.min
     }
 
     pub(crate) fn target(&self) -> usize {
@@ -218,12 +231,16 @@ impl Sizer {
 
     /// How many connects may run at once: a few, unless the backlog would outlast them. Then as
     /// many as it takes for the pool to clear such a backlog in a third of a connect's time.
-    fn pace(&self, load: &Load) -> usize {
-        let backlog = load.waiting as f64 * (self.hold.seconds + self.reset.seconds);
-        let needed = (3.0 * backlog / self.connect.seconds.max(1e-3)) as usize;
-        (needed.saturating_sub(load.open()))
-            .max(load.open() / 2)
-            .max(4)
+    fn pace(&self, load: &Load, connect: Duration) -> usize {
+        let backlog = load.waiting as f64 * self.turnover.least_hold(load);
+        let in_a_connect = (backlog / connect.as_secs_f64().max(1e-3)) as usize;
+        let needed = match in_a_connect >= load.open() {
+            true => in_a_connect.saturating_mul(3).max(load.open() * 3 / 2),
+            // A queue that has lasted this long may well be growing.
+            false if load.oldest_wait > connect / 5 => 3 * in_a_connect,
+            false => 0,
+        };
+        needed.saturating_sub(load.open()).max(FEW_CONNECTS)
     }
 
     fn sample_pressure(&mut self, now: Time, load: &Load) {
@@ -245,14 +262,15 @@ impl Sizer {
     }
 
     /// Closes a quarter of the connections beyond the recent peak, if enough stand idle.
-    fn shrink(&mut self, load: &Load) {
+    fn shrink(&mut self, load: &Load) -> Option<usize> {
         let keep = self.peak.get().min(self.lendable().saturating_mul(2));
         let surplus = load.size().saturating_sub(keep.max(self.sizing.min));
         let idleness = self.idleness.value;
-        if surplus > 0 && idleness > self.sizing.tuning.idleness_threshold {
+        (surplus > 0 && idleness > self.sizing.tuning.idleness_threshold).then(|| {
             let size = load.size() - surplus.div_ceil(4);
             self.target = size.clamp(1, self.sizing.max);
             self.decisions.push(Decision::Shrink { size, idleness });
-        }
+            size
+        })
     }
 }

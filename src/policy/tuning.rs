@@ -21,8 +21,8 @@ pub struct Tuning {
     /// The first target size, which is kept within `min_size` and `max_size`. The default is three
     /// times `min_size`. Connections still open only on demand.
     pub initial_size: Option<usize>,
-    /// The most connects that run at once. By default that is 4 or half the open connections,
-    /// whichever is more, and rises with a backlog that would not clear in time by itself.
+    /// The most connects that run at once. By default callers get 4, or more if the queue would
+    /// outlast a connect.
     pub connects_in_flight: Option<usize>,
 }
 

@@ -7,13 +7,12 @@ use super::{Load, OVERTAKE, Time};
 /// Totals over a stretch of time. Times are seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
-    pub(super) elapsed: f64,
+    elapsed: f64,
     /// For how much of that time callers queued.
-    pub(super) queued: f64,
+    queued: f64,
     returns: f64,
-    /// The sum of the holds that those returns ended.
+    /// The sum of the holds that those returns ended, and of their squares.
     held: f64,
-    /// The sum of their squares.
     held_squared: f64,
     /// The number of lent connections, summed over time.
     lent: f64,
@@ -22,22 +21,26 @@ pub(super) struct Window {
 impl Window {
     /// Whether it can show a large effect.
     pub(super) fn is_usable(&self) -> bool {
-        let enough = match self.elapsed {
-            ..0.1 => return false,
-            ..1.0 => (2.0 * self.busy()).max(30.0),
-            _ => 10.0,
-        };
-        self.returns >= enough
+        self.elapsed >= 0.1 && self.returns >= 30.0
+    }
+
+    /// Whether it is good enough to compare a cut with.
+    pub(super) fn is_fair(&self) -> bool {
+        self.noise() < 0.1
     }
 
     /// Whether it can show a small effect, or has taken too long to wait for one.
     pub(super) fn is_ripe(&self) -> bool {
-        self.returns >= 300.0 || (self.elapsed >= 2.0 && self.returns >= 3.0 * self.busy())
+        self.noise() < 0.06 || self.elapsed >= 1.5
     }
 
     /// Whether the queue stood, so that the pool and not its callers set the throughput.
     pub(super) fn is_saturated(&self) -> bool {
         self.queued > 0.9 * self.elapsed
+    }
+
+    pub(super) fn had_a_queue(&self) -> bool {
+        self.queued > 0.0
     }
 
     pub(super) fn busy(&self) -> f64 {
@@ -48,18 +51,12 @@ impl Window {
         self.returns / self.elapsed
     }
 
-    /// The mean hold. Little's law gives it undistorted by holds from before the window, but only
-    /// while every checkout is reported. Otherwise it rests on a clock that is too coarse for
-    /// anything under a millisecond.
+    /// The mean hold, by Little's law.
     pub(super) fn hold(&self) -> f64 {
-        if self.is_saturated() {
-            self.lent / self.returns
-        } else {
-            (self.held / self.returns).max(1e-3)
-        }
+        self.lent / self.returns
     }
 
-    /// The relative standard error of the throughput and of the hold.
+    /// The relative standard error of the throughput.
     pub(super) fn noise(&self) -> f64 {
         let relative_variance = self.returns * self.held_squared / self.held.powi(2) - 1.0;
         // Equal holds are no proof against noise: returns come in rounds.
@@ -70,20 +67,32 @@ impl Window {
 /// Fills a window from the pool's events.
 #[derive(Debug, Default)]
 pub(super) struct Recorder {
-    pub(super) window: Window,
+    window: Window,
     /// When the pool was last seen, and how it was then.
     seen: Time,
     lent: usize,
-    pub(super) queueing: bool,
+    queueing: bool,
     /// How many returns to let pass before the window starts.
-    settling: usize,
+    settling: u64,
 }
 
 impl Recorder {
-    /// Starts a new window after `settling` more returns.
-    pub(super) fn restart(&mut self, settling: usize) {
+    pub(super) fn window(&self) -> Window {
+        self.window
+    }
+
+    pub(super) fn is_queueing(&self) -> bool {
+        self.queueing
+    }
+
+    /// Starts a new window after `settling` more returns, or as many as are still to pass.
+    pub(super) fn restart(&mut self, settling: u64) {
         self.window = Window::default();
-        self.settling = settling;
+        self.settling = self.settling.max(settling);
+    }
+
+    pub(super) fn lent(&self) -> usize {
+        self.lent
     }
 
     /// Notes the state of the pool, of whose lent connections `lent` count.
@@ -95,17 +104,18 @@ impl Recorder {
         self.seen = now;
         // The guard divides by this.
         self.lent = lent.max(1);
-        // Returns go unreported while nobody waits, and while newcomers may overtake.
         self.queueing = load.waiting > 0 && load.oldest_wait >= OVERTAKE;
     }
 
-    pub(super) fn count_return(&mut self, held: Duration) {
+    /// `count` loans ended, each after about `held`.
+    pub(super) fn count_returns(&mut self, held: Duration, count: u64) {
         if self.settling > 0 {
-            self.restart(self.settling - 1);
-        } else {
-            self.window.returns += 1.0;
-            self.window.held += held.as_secs_f64();
-            self.window.held_squared += held.as_secs_f64().powi(2);
+            self.settling = self.settling.saturating_sub(count);
+            return self.restart(0);
         }
+        let (held, count) = (held.as_secs_f64(), count as f64);
+        self.window.returns += count;
+        self.window.held += count * held;
+        self.window.held_squared += count * held * held;
     }
 }

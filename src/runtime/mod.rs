@@ -1,11 +1,11 @@
-//! The threads that all pools share: elastic workers and one timer.
+//! The threads that all pools in a process share: elastic workers and one timer.
 
 mod timer;
 mod workers;
 
-use std::io;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
+use std::{io, process};
 
 pub(crate) use timer::Alarm;
 use timer::Timer;
@@ -21,26 +21,54 @@ const LINGER: Duration = Duration::from_secs(5);
 /// How soon to try again for a worker that did not start.
 const RETRY: Duration = Duration::from_millis(100);
 
-static WORKERS: LazyLock<Arc<Workers>> = LazyLock::new(|| Workers::new(LINGER, retry_soon));
-static TIMER: LazyLock<Arc<Timer>> = LazyLock::new(|| Timer::new(LINGER));
-
-/// Queues `jobs` and finds a worker for the queue. They stay queued if no thread will start.
-pub(crate) fn submit(jobs: Vec<Job>) -> io::Result<()> {
-    WORKERS.submit(jobs)
+pub(crate) struct Runtime {
+    process: u32,
+    workers: Arc<Workers>,
+    timer: Arc<Timer>,
+    /// Threads do not survive `fork`, so a child puts a runtime of its own here.
+    child: OnceLock<Box<Runtime>>,
 }
 
-/// Rings `alarm` at `time`, unless it is set to ring earlier.
-pub(crate) fn set_alarm(alarm: Weak<dyn Alarm>, time: Time) -> io::Result<()> {
-    TIMER.set(alarm, time)
-}
+impl Runtime {
+    /// This process's runtime.
+    pub(crate) fn current() -> &'static Self {
+        static FIRST: OnceLock<Runtime> = OnceLock::new();
+        let mut runtime = FIRST.get_or_init(Self::new);
+        while runtime.child.get().is_some() || runtime.process != process::id() {
+            runtime = runtime.child.get_or_init(|| Box::new(Self::new()));
+        }
+        runtime
+    }
 
-pub(crate) fn cancel_alarm(alarm: Weak<dyn Alarm>) {
-    TIMER.cancel(&alarm);
+    fn new() -> Self {
+        Self {
+            process: process::id(),
+            workers: Workers::new(LINGER, retry_soon),
+            timer: Timer::new(LINGER),
+            child: OnceLock::new(),
+        }
+    }
+
+    /// Queues `jobs` and finds a worker for the queue. They stay queued if no thread will start.
+    pub(crate) fn submit(&self, jobs: Vec<Job>) -> io::Result<()> {
+        self.workers.submit(jobs)
+    }
+
+    /// Rings `alarm` at `time`, unless it is set to ring earlier.
+    pub(crate) fn set_alarm(&self, alarm: Weak<dyn Alarm>, time: Time) -> io::Result<()> {
+        self.timer.set(alarm, time)
+    }
+
+    pub(crate) fn cancel_alarm(&self, alarm: Weak<dyn Alarm>) {
+        self.timer.cancel(&alarm);
+    }
 }
 
 fn retry_soon() {
-    // If the timer does not start either, it keeps the alarm until a pool's next turn starts it.
-    let _ = set_alarm(Arc::<Workers>::downgrade(&WORKERS), sync::now() + RETRY);
+    let runtime = Runtime::current();
+    let workers = Arc::<Workers>::downgrade(&runtime.workers);
+    // If the timer does not start either, it keeps the alarm until a pool's next step starts it.
+    let _ = runtime.set_alarm(workers, sync::now() + RETRY);
 }
 
 impl Alarm for Workers {

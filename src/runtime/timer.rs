@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::policy::Time;
-use crate::sync::{self, Condvar, Mutex};
+use crate::sync::{self, Mutex, MutexGuard, Parker};
 
 pub(crate) trait Alarm: Send + Sync {
     /// Runs on the timer's thread, so it must not block.
@@ -16,7 +16,6 @@ pub(crate) trait Alarm: Send + Sync {
 
 pub(crate) struct Timer {
     schedule: Mutex<Schedule>,
-    changed: Condvar,
     linger: Duration,
 }
 
@@ -26,6 +25,15 @@ struct Schedule {
     by_time: BTreeMap<(Time, usize), Weak<dyn Alarm>>,
     by_address: HashMap<usize, Time>,
     running: bool,
+    /// The timer's thread, once it has looked at the schedule.
+    sleeper: Option<Parker>,
+}
+
+/// Has the timer's thread look at the schedule again.
+fn wake(mut schedule: MutexGuard<'_, Schedule>) {
+    let sleeper = schedule.sleeper.take();
+    drop(schedule);
+    sleeper.inspect(Parker::unpark);
 }
 
 impl Schedule {
@@ -43,7 +51,6 @@ impl Timer {
     pub(crate) fn new(linger: Duration) -> Arc<Self> {
         Arc::new(Self {
             schedule: Mutex::new(Schedule::default()),
-            changed: Condvar::new(),
             linger,
         })
     }
@@ -60,8 +67,7 @@ impl Timer {
             sync::spawn("ebbpool-timer", move || timer.run())?;
             schedule.running = true;
         } else if schedule.first() == Some((time, address)) {
-            drop(schedule);
-            self.changed.notify_one();
+            wake(schedule);
         }
         Ok(())
     }
@@ -70,25 +76,29 @@ impl Timer {
         let mut schedule = self.schedule.lock();
         let cancelled = schedule.remove(alarm.as_ptr().addr());
         if cancelled.is_some() && schedule.first().is_none() {
-            drop(schedule);
-            self.changed.notify_one();
+            wake(schedule);
         }
     }
 
     fn run(&self) {
-        while let Some(alarm) = self.next_due() {
+        let parker = Parker::new();
+        while let Some(alarm) = self.next_due(&parker) {
             // One pool's fault must not stop the clock for the others.
             let _ = catch_unwind(AssertUnwindSafe(|| alarm.upgrade().map(Alarm::ring)));
         }
     }
 
     /// Sleeps until an alarm is due. `None` ends the thread.
-    fn next_due(&self) -> Option<Weak<dyn Alarm>> {
+    fn next_due(&self, parker: &Parker) -> Option<Weak<dyn Alarm>> {
         let mut schedule = self.schedule.lock();
         loop {
             let first = schedule.first();
             let time = first.map_or_else(|| sync::now() + self.linger, |(time, _)| time);
-            if sync::wait(&self.changed, &mut schedule, time) || schedule.first() != first {
+            schedule.sleeper = Some(parker.clone());
+            drop(schedule);
+            let time_left = parker.park_until(time);
+            schedule = self.schedule.lock();
+            if time_left || schedule.first() != first {
                 continue;
             }
             let due = first.and_then(|(_, address)| schedule.remove(address));

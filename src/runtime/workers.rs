@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::sync::{self, Mutex, MutexGuard, Parker};
 
 /// A call that may block. It returns its bookkeeping, which must not: the worker counts as free
 /// during it, so work that follows from a call needs no second thread.
@@ -27,8 +27,8 @@ pub(crate) struct Workers {
 struct Roster {
     jobs: VecDeque<Job>,
     free: usize,
-    /// The last to park is the first to wake: its cache is warm, and the others get to retire.
-    parked: Vec<Arc<Condvar>>,
+    /// By thread number. The last to park is the first to wake: its cache is warm, and the others get to retire.
+    parked: Vec<(usize, Parker)>,
 }
 
 impl Workers {
@@ -54,8 +54,8 @@ impl Workers {
         roster.free += 1;
         let parked = roster.parked.pop();
         drop(roster);
-        if let Some(bell) = parked {
-            bell.notify_one();
+        if let Some((_, worker)) = parked {
+            worker.unpark();
             return Ok(());
         }
         let workers = Arc::clone(self);
@@ -66,8 +66,8 @@ impl Workers {
     }
 
     fn work(self: &Arc<Self>) {
-        let bell = Arc::new(Condvar::new());
-        while let Some(job) = self.next_job(&bell) {
+        let parker = Parker::new();
+        while let Some(job) = self.next_job(&parker) {
             // Jobs catch a manager's panics. These catch one in a destructor that runs late.
             let bookkeeping = catch_unwind(AssertUnwindSafe(job));
             self.roster.lock().free += 1;
@@ -76,7 +76,8 @@ impl Workers {
     }
 
     /// Takes a job, and sleeps for one if need be. `None` retires the worker.
-    fn next_job(self: &Arc<Self>, bell: &Arc<Condvar>) -> Option<Job> {
+    fn next_job(self: &Arc<Self>, parker: &Parker) -> Option<Job> {
+        let me = sync::thread_number();
         let mut roster = self.roster.lock();
         loop {
             roster.free -= 1;
@@ -84,11 +85,13 @@ impl Workers {
                 let _ = self.staff(roster);
                 return Some(job);
             }
-            roster.parked.push(Arc::clone(bell));
+            roster.parked.push((me, parker.clone()));
             let retire_at = sync::now() + self.linger;
             loop {
-                let time_left = sync::wait(bell, &mut roster, retire_at);
-                match roster.parked.iter().position(|b| Arc::ptr_eq(b, bell)) {
+                drop(roster);
+                let time_left = parker.park_until(retire_at);
+                roster = self.roster.lock();
+                match roster.parked.iter().position(|(worker, _)| *worker == me) {
                     None => break,
                     Some(_) if time_left => {}
                     Some(place) => {

@@ -20,6 +20,7 @@ pub enum Step {
     Close,
     Classify,
     OnRelease,
+    LooksAlive,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +69,8 @@ pub struct Fake(Arc<Mutex<Server>>);
 
 #[derive(Default)]
 struct Server {
-    scripts: [Script; 6],
-    calls: [Vec<Record>; 6],
+    scripts: [Script; 7],
+    calls: [Vec<Record>; 7],
     release: Option<Release>,
     attempts: usize,
     admitted: BTreeSet<usize>,
@@ -253,6 +254,15 @@ impl Manager for Fake {
     fn classify(&self, error: &Refusal) -> Failure {
         let _ = self.play(Step::Classify, 0, Duration::ZERO);
         error.0
+    }
+
+    /// A permanent failure stands for one that concerns this connection alone.
+    fn is_isolated(&self, error: &Refusal) -> bool {
+        error.0 == Failure::Permanent
+    }
+
+    fn looks_alive(&self, conn: &mut Conn) -> bool {
+        self.play(Step::LooksAlive, conn.id, Duration::ZERO).is_ok()
     }
 
     fn on_release(&self, conn: &mut Conn) -> Release {

@@ -22,7 +22,7 @@ fn congested(rig: &Rig, watch: impl FnOnce()) {
 /// Runs `watch` once the guard has halved the pool, with each kind of release side by side.
 fn throttled(watch: impl Fn(&Rig) + Sync) {
     crowd(2, |which| {
-        let rig = Rig::with(SIZE, |b| b.min_size(1))
+        let rig = Rig::with(SIZE, |b| b.min_size(1).congestion_guard(true))
             .releasing(RELEASES[which])
             .filled();
         congested(&rig, || {
@@ -40,7 +40,7 @@ fn the_guard_lends_fewer_keeps_the_rest_idle_and_says_so() {
             rig.get_timeout(Duration::ZERO)
                 .is_err_and(|e| e.report().unwrap().cause() == Cause::Throttled)
         });
-        eventually(|| rig.diagnose().verdict() == Verdict::ServerSlow);
+        eventually(|| rig.diagnose().verdict() == Verdict::Throttled);
         assert_eq!(rig.fake.count(Close), 0);
     });
 }
@@ -69,11 +69,11 @@ fn nested_borrowers_who_fit_in_max_size_all_finish() {
 }
 
 #[test]
-fn with_the_guard_off_or_a_fixed_size_the_ceiling_stays_at_max_size() {
+fn by_default_or_with_a_fixed_size_the_ceiling_stays_at_max_size() {
     crowd(2, |which| {
         let rig = Rig::with(SIZE, |b| match which {
-            0 => b.min_size(1).congestion_guard(false),
-            _ => b,
+            0 => b.min_size(1),
+            _ => b.congestion_guard(true),
         });
         congested(&rig, || {
             eventually(|| {

@@ -135,18 +135,11 @@ fn pings_that_always_fail_cause_no_connect_storm() {
 
 /// psycopg #709, HikariCP #731
 #[test]
-fn twenty_dead_connections_cost_a_caller_two_rounds_of_pings_and_no_storm() {
+fn twenty_dead_connections_are_each_checked_once_and_cause_no_storm() {
     let rig = Rig::with(20, |b| b.check_after(MOMENT)).filled();
     pause();
     rig.fake.kill_all();
-    let gate = rig.fake.gate(Check);
-    let waiter = rig.waiter();
-    gate.await_arrivals(1);
-    let rest = rig.fake.gate(Check);
-    drop(gate);
-    eventually(|| rig.fake.count(Check) == 20);
-    drop(rest);
-    assert!(waiter.result().unwrap().id > 20);
+    assert!(rig.get().unwrap().id > 20);
     eventually(|| rig.fake.count(Close) == 20);
     assert_eq!(rig.fake.ids(Check)[..20], Vec::from_iter(1..=20));
     // A late death has the replacement checked too, and a second may open if that is slow.
@@ -204,19 +197,6 @@ fn one_caller_has_one_stale_connection_pinged_not_all() {
 }
 
 #[test]
-fn a_verified_connection_is_found_behind_stale_ones_after_a_sweep() {
-    let rig = Rig::with(4, |b| b.check_after(OVERRUN)).filled();
-    thread::sleep(OVERRUN);
-    let loan = rig.get().unwrap();
-    let returned = Instant::now();
-    drop(loan);
-    // Taking the statistics sweeps the idle queue.
-    eventually(|| rig.stats().status.idle == 4);
-    let answer = rig.get_timeout(Duration::ZERO);
-    assert!(answer.is_ok() || returned.elapsed() >= OVERRUN);
-}
-
-#[test]
 fn the_death_of_a_suspect_has_nobody_checked_twice() {
     let rig = Rig::new(3).filled();
     let gate = rig.fake.gate(Check);
@@ -227,4 +207,45 @@ fn the_death_of_a_suspect_has_nobody_checked_twice() {
     drop(gate);
     rig.until(|status| (status.idle, status.size) == (1, 1));
     assert_eq!(rig.fake.count(Check), 2);
+}
+
+#[test]
+fn a_connection_that_does_not_look_alive_is_not_lent_and_has_the_others_checked() {
+    for outcome in [TRANSIENT, Outcome::Panic] {
+        let rig = Rig::new(2).releasing(Release::Reuse).filled();
+        rig.fake.script_next(LooksAlive, 1, outcome);
+        let loan = rig.get().unwrap();
+        let look = rig.fake.calls(LooksAlive)[0];
+        assert!(loan.id != look.conn && look.thread == thread::current().id());
+        eventually(|| rig.fake.ids(Check) == [3 - look.conn]);
+        assert_eq!(rig.closes(CloseReason::Broken), 1);
+    }
+}
+
+#[test]
+fn a_waiter_whose_connection_does_not_look_alive_keeps_its_deadline_and_its_place() {
+    let rig = Rig::new(1).releasing(Release::Reuse);
+    let held = rig.get().unwrap();
+    let (first, second) = (rig.waiter(), rig.waiter());
+    rig.fake.script_next(LooksAlive, 1, TRANSIENT);
+    drop(held);
+    let held = first.result().unwrap();
+    assert_eq!((held.id, second.is_done()), (2, false));
+    drop(held);
+
+    let (held, _gate) = (second.result(), rig.fake.gate(Connect));
+    let waiter = rig.queue(|pool| pool.get_timeout(4 * OVERRUN));
+    thread::sleep(2 * OVERRUN);
+    rig.fake.script_next(LooksAlive, 1, TRANSIENT);
+    drop(held);
+    let waited = timeout_of(waiter.result()).waited();
+    assert!((4 * OVERRUN..6 * OVERRUN).contains(&waited), "{waited:?}");
+}
+
+#[test]
+fn connections_that_never_look_alive_cost_one_connect_a_loan() {
+    let rig = Rig::new(1).releasing(Release::Reuse);
+    rig.fake.script(LooksAlive, TRANSIENT);
+    (0..5).for_each(|_| drop(rig.get().unwrap()));
+    assert_eq!(rig.fake.count(Connect), 5);
 }

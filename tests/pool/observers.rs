@@ -115,3 +115,17 @@ fn close_reasons_are_named_in_snake_case() {
     }
     assert_eq!(CloseReason::MaxLifetime.to_string(), "max_lifetime");
 }
+
+#[test]
+fn an_observer_that_closes_its_pool_waits_only_until_nothing_is_open() {
+    let (handle, (sender, heard)) = (Arc::new(OnceLock::<Pool<Fake>>::new()), mpsc::channel());
+    let weak = Arc::downgrade(&handle);
+    let observer = OnOpen(move |_: &str, _| {
+        let left = weak.upgrade().unwrap().get().unwrap().close(HOUR);
+        sender.send(left.size).unwrap();
+    });
+    let rig = Rig::with(1, |b| b.observer(observer));
+    handle.set(rig.clone()).unwrap();
+    drop(rig.get());
+    assert_eq!(heard.recv_timeout(PATIENCE), Ok(0));
+}

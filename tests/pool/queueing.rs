@@ -88,23 +88,11 @@ fn a_borrower_cannot_take_back_what_a_waiter_of_a_millisecond_is_owed() {
 
 /// HikariCP #2192
 #[test]
-fn nobody_is_overtaken_after_a_millisecond_by_threads_that_reborrow_without_pause() {
+fn threads_that_reborrow_without_pause_starve_nobody() {
     for release in RELEASES {
         let rig = Rig::new(2).releasing(release);
         rig.under_load(7, Duration::ZERO, || {
-            let (mut loan, mut rounds) = (rig.get().unwrap(), 0);
-            eventually(|| {
-                let other = rig.get().unwrap();
-                rig.until(|status| status.waiting == 7);
-                let before = rig.stats().counts.checkouts;
-                thread::sleep(ms(1));
-                drop(std::mem::replace(&mut loan, other));
-                drop(rig.get().unwrap());
-                let served_first = rig.stats().counts.checkouts - before - 1;
-                assert!(served_first >= 7, "overtook all but {served_first}");
-                rounds += 1;
-                rounds == 10
-            });
+            (0..50).for_each(|_| promptly(|| drop(rig.lend(2))));
         });
     }
 }

@@ -96,3 +96,30 @@ fn a_detached_connection_stays_open_and_frees_its_slot_for_a_waiter() {
     assert_eq!([Close, OnRelease].map(|step| rig.fake.count(step)), [0, 0]);
     assert_eq!(rig.closes(CloseReason::Detached), 1);
 }
+
+#[test]
+fn a_retired_connection_casts_no_doubt_on_the_others() {
+    for release in [Release::Retire, Release::Reset] {
+        let rig = Rig::new(3).filled().releasing(release);
+        rig.fake.script(Reset, PERMANENT);
+        drop(rig.get().unwrap());
+        rig.until(|status| status.size == 2);
+        let _all = rig.lend(3);
+        assert_eq!(
+            (rig.closes(CloseReason::Retired), rig.fake.count(Check)),
+            (1, 0)
+        );
+    }
+}
+
+#[test]
+fn a_reset_that_is_put_off_keeps_no_borrower_waiting_and_comes_once_it_is_idle() {
+    let rig = Rig::new(1).releasing(Release::ResetIfIdle);
+    eventually(|| {
+        rig.get().unwrap().dirty = true;
+        rig.get().unwrap().dirty
+    });
+    let resets = rig.fake.count(Reset);
+    eventually(|| rig.fake.count(Reset) > resets);
+    assert!(!rig.get().unwrap().dirty);
+}

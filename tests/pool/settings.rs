@@ -73,7 +73,7 @@ fn the_other_defaults_are_as_documented() {
         "max_uses: None",
         "target_wait: 20ms",
         "shrink_after: 30s",
-        "congestion_guard: true",
+        "congestion_guard: false",
         "fail_fast: false",
         "long_hold: None",
     ];

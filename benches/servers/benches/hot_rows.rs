@@ -55,6 +55,7 @@ fn run(server: &Postgres, contender: Contender) -> f64 {
     let briefly = Duration::from_millis(200);
     match contender {
         Contender::Adaptive => {
+            let builder = builder.congestion_guard(true);
             let pool = builder.max_size(MAX_SIZE).build().unwrap();
             let rate = throughput(Duration::from_secs(5), || {
                 transfer(&mut pool.get().unwrap())

@@ -47,20 +47,28 @@ pub enum Role {
 loom::thread_local!(static ROLE: Cell<Role> = Cell::new(Role::Caller));
 loom::lazy_static!(pub(crate) static ref RUNTIME: Runtime = Runtime::default(););
 
-pub(crate) fn submit(jobs: Vec<Job>) -> io::Result<()> {
-    RUNTIME.queue.lock().jobs.extend(jobs);
-    RUNTIME.queue_changed.notify_all();
-    Ok(())
-}
+impl Runtime {
+    pub(crate) fn current() -> &'static Self {
+        &RUNTIME
+    }
 
-pub(crate) fn set_alarm(alarm: Weak<dyn Alarm>, time: Time) -> io::Result<()> {
-    let mut set = RUNTIME.alarm.lock();
-    *set = Some((set.as_ref().map_or(time, |old| old.0.min(time)), alarm));
-    Ok(())
-}
+    pub(crate) fn submit(&self, jobs: Vec<Job>) -> io::Result<()> {
+        if !jobs.is_empty() {
+            self.queue.lock().jobs.extend(jobs);
+            self.queue_changed.notify_all();
+        }
+        Ok(())
+    }
 
-pub(crate) fn cancel_alarm(_alarm: Weak<dyn Alarm>) {
-    *RUNTIME.alarm.lock() = None;
+    pub(crate) fn set_alarm(&self, alarm: Weak<dyn Alarm>, time: Time) -> io::Result<()> {
+        let mut set = self.alarm.lock();
+        *set = Some((set.as_ref().map_or(time, |old| old.0.min(time)), alarm));
+        Ok(())
+    }
+
+    pub(crate) fn cancel_alarm(&self, _alarm: Weak<dyn Alarm>) {
+        *self.alarm.lock() = None;
+    }
 }
 
 pub fn role() -> Role {

@@ -71,3 +71,27 @@ pub(crate) fn wait<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, deadline
     *guard = guard.mutex.lock();
     notified
 }
+
+/// The standard library's `park` and `unpark`. Loom's own never times out.
+#[derive(Clone, Default)]
+pub(crate) struct Parker(Arc<(Mutex<bool>, Condvar)>);
+
+impl Parker {
+    pub(crate) fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn park_until(&self, deadline: Time) -> bool {
+        let mut token = self.0.0.lock();
+        if !*token {
+            wait(&self.0.1, &mut token, deadline);
+        }
+        *token = false;
+        now() < deadline
+    }
+
+    pub(crate) fn unpark(&self) {
+        *self.0.0.lock() = true;
+        self.0.1.notify_one();
+    }
+}

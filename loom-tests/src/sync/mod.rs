@@ -15,15 +15,16 @@ pub use cell::Unseen;
 pub(crate) use cell::{AtomicCell, AtomicU64, Crossing, Unseen as Gauge};
 pub(crate) use channel::{Receiver, Sender, bounded};
 pub(crate) use clock::{now, now as rough_now, time_until};
-pub(crate) use lock::{Condvar, Mutex, MutexGuard, wait};
+pub(crate) use lock::{Condvar, Mutex, MutexGuard, Parker, wait};
 pub(crate) use loom::sync::atomic::{AtomicBool, Ordering, fence};
+pub(crate) use threads::number as thread_number;
 
 /// Two, so that some of a model's threads share a lane and some do not.
 pub(crate) const LANES: usize = 2;
 
-pub(crate) fn lane() -> usize {
-    threads::number() % LANES
-}
+/// A timed loan ends under the lock. A model's few loans would all be timed, and so never take the
+/// lock-free path.
+pub(crate) const TIMES_LOANS: bool = false;
 
 pub(crate) fn spawn(_name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     threads::spawn(body);

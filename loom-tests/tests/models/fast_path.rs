@@ -23,7 +23,7 @@ fn borrow_again(pause: Duration) -> &'static str {
     newcomer
 }
 
-/// The newcomer's own return then races the nudged waiter's look.
+/// The newcomer's own return then races the woken waiter's look.
 #[test]
 fn a_newcomer_may_overtake_a_waiter_within_a_millisecond() {
     check_outcomes(["served", "timed out"], || borrow_again(MOMENT));
@@ -32,6 +32,52 @@ fn a_newcomer_may_overtake_a_waiter_within_a_millisecond() {
 #[test]
 fn no_newcomer_overtakes_a_waiter_after_a_millisecond() {
     check_outcomes(["timed out"], || borrow_again(OVERTAKE));
+}
+
+/// The first of two old waiters is served, returns the connection, and asks for it after `pause`.
+fn borrow_again_after_waiting(pause: Duration) -> &'static str {
+    let rig = Rig::new(1);
+    let [conn] = rig.lend();
+    let (first, second) = (rig.waiter(Pool::get), rig.waiter(Pool::get));
+    advance(OVERTAKE);
+    drop(conn);
+    let conn = first.finish().unwrap();
+    let again = race(|| {
+        drop(conn);
+        advance(pause);
+        outcome(rig.pool.get_timeout(Duration::ZERO))
+    });
+    assert_eq!(outcome(second.finish()), "served");
+    rig.end();
+    again
+}
+
+#[test]
+fn an_old_waiter_may_be_overtaken_just_after_another_was_served() {
+    check_outcomes(["served", "timed out"], || {
+        borrow_again_after_waiting(MOMENT / 2)
+    });
+}
+
+#[test]
+fn no_old_waiter_is_overtaken_100_microseconds_after_another_was_served() {
+    check_outcomes(["timed out"], || borrow_again_after_waiting(MOMENT));
+}
+
+#[test]
+fn a_return_that_does_not_look_alive_is_replaced_for_a_caller_about_to_sleep() {
+    check(|| {
+        let rig = Rig::new(1);
+        let [mut conn] = rig.lend();
+        conn.looks_alive = false;
+        let caller = race(|| {
+            let caller = rig.caller();
+            drop(conn);
+            caller
+        });
+        assert_eq!(caller.finish().unwrap().id, 2);
+        rig.end();
+    });
 }
 
 #[test]

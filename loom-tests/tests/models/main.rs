@@ -3,6 +3,7 @@
 mod bounds;
 mod disciplines;
 mod drain;
+mod failed_connects;
 mod fast_path;
 mod rig;
 mod timer;

@@ -1,6 +1,6 @@
 //! A pool on a fake server, and what must hold at the end of every model of it.
 
-use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub const OVERTAKE: Duration = Duration::from_millis(1);
 pub const MOMENT: Duration = Duration::from_micros(100);
 
 pub type Loan = Pooled<Fake>;
-pub type Answer = Result<Loan, Error<Infallible>>;
+pub type Answer = Result<Loan, Error<io::Error>>;
 
 /// What the server has seen.
 #[derive(Clone, Default)]
@@ -25,6 +25,8 @@ pub struct Server {
     pub most_open: usize,
     /// Whether code that may block has run on a thread that must not.
     misplaced: bool,
+    /// How many connects it is yet to refuse.
+    refusals: usize,
     /// Makes the next call hang before it returns.
     hang: Option<Arc<Latch>>,
 }
@@ -35,6 +37,7 @@ pub struct Conn {
     pub pings: usize,
     /// What the manager says when it is next returned.
     pub release: Release,
+    pub looks_alive: bool,
 }
 
 pub struct Fake(Arc<Shared<Server>>);
@@ -62,10 +65,14 @@ impl Drop for Fake {
 
 impl Manager for Fake {
     type Connection = Conn;
-    type Error = Infallible;
+    type Error = io::Error;
 
-    fn connect(&self, _: Duration) -> Result<Conn, Infallible> {
+    fn connect(&self, _: Duration) -> Result<Conn, io::Error> {
         self.call(|server| {
+            if let Some(left) = server.refusals.checked_sub(1) {
+                server.refusals = left;
+                return Err(io::ErrorKind::ConnectionRefused.into());
+            }
             server.connects += 1;
             server.open += 1;
             server.most_open = server.most_open.max(server.open);
@@ -73,17 +80,22 @@ impl Manager for Fake {
                 id: server.connects,
                 pings: 0,
                 release: Release::Reuse,
+                looks_alive: true,
             })
         })
     }
 
-    fn check(&self, conn: &mut Conn, _: Duration) -> Result<(), Infallible> {
+    fn check(&self, conn: &mut Conn, _: Duration) -> Result<(), io::Error> {
         self.call(|_| conn.pings += 1);
         Ok(())
     }
 
     fn close(&self, _: Conn, _: Duration) {
         self.call(|server| server.open -= 1);
+    }
+
+    fn looks_alive(&self, conn: &mut Conn) -> bool {
+        conn.looks_alive
     }
 
     fn on_release(&self, conn: &mut Conn) -> Release {
@@ -149,6 +161,10 @@ impl Rig {
         self.server.with(|server| server.open -= 1);
     }
 
+    pub fn refuse_next_connect(&self) {
+        self.server.with(|server| server.refusals = 1);
+    }
+
     pub fn hang_next_call(&self) -> Arc<Latch> {
         let latch = Arc::default();
         let hang = Some(Arc::clone(&latch));
@@ -173,7 +189,12 @@ impl Rig {
     /// Checks that the pool can still lend `max_size` at once, and leaves nothing when dropped.
     pub fn end(self) {
         let slots = 0..self.pool.status().max_size;
-        drop(slots.map(|_| self.pool.get()).collect::<Vec<_>>());
+        let answers: Vec<_> = slots.map(|_| self.pool.get()).collect();
+        assert!(
+            answers
+                .into_iter()
+                .all(|answer| outcome(answer) == "served")
+        );
         self.end_with(drop);
     }
 
@@ -211,6 +232,7 @@ pub fn outcome(answer: Answer) -> &'static str {
         Err(Error::Cancelled) => "cancelled",
         Err(Error::Closed) => "closed",
         Err(Error::Shed(_)) => "shed",
+        Err(Error::Connect(_)) => "refused",
         Err(other) => panic!("{other}"),
     }
 }

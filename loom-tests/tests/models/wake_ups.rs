@@ -81,7 +81,7 @@ fn a_connect_reaches_a_warm_up_and_a_caller_about_to_sleep() {
     });
 }
 
-/// Both returns may nudge the first waiter, and neither the second.
+/// Both returns may wake the first waiter, and neither the second.
 #[test]
 fn two_returns_reach_two_waiters() {
     check(|| {
@@ -115,14 +115,14 @@ fn first_of_two_leaves(
 }
 
 #[test]
-fn a_nudged_waiter_that_times_out_strands_nobody() {
+fn a_woken_waiter_that_times_out_strands_nobody() {
     check_outcomes(["served", "timed out"], || {
         first_of_two_leaves(|pool| pool.get_timeout(MOMENT), || advance(MOMENT))
     });
 }
 
 #[test]
-fn a_nudged_waiter_that_is_cancelled_strands_nobody() {
+fn a_woken_waiter_that_is_cancelled_strands_nobody() {
     check_outcomes(["served", "cancelled"], || {
         let token = CancelToken::new();
         let watched = token.clone();

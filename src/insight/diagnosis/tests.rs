@@ -12,22 +12,27 @@ const MS: Duration = Duration::from_millis(1);
 /// A pool of ten that has served 100 callers on time, with holds of 10 ms.
 struct Case {
     evidence: Evidence,
-    scene: Scene<'static>,
+    snapshot: Snapshot,
     /// The age of each loan, in milliseconds.
     loans: Vec<u32>,
 }
 
-fn scene() -> Scene<'static> {
+fn snapshot() -> Snapshot {
     let mut status = Status::default();
     (status.open, status.ceiling, status.max_size) = (10, 10, 10);
-    Scene {
+    Snapshot {
         status,
-        holders: &[],
-        oldest_wait: Duration::ZERO,
-        failure: None,
-        hanging: false,
-        long_hold: None,
-        turning_away: false,
+        ..Snapshot::default()
+    }
+}
+
+/// Loans that all took this many milliseconds.
+fn holds(millis: u32) -> Holds {
+    Holds {
+        lower_quartile: millis * MS,
+        median: millis * MS,
+        mean: millis * MS,
+        longest: millis * MS,
     }
 }
 
@@ -50,10 +55,10 @@ fn assert_threshold(value: u32, verdicts: [Verdict; 2], change: fn(&mut Case, u3
             evidence: Evidence {
                 recent: Recent::default(),
                 target_wait: 20 * MS,
-                current_hold: 10 * MS,
-                usual_hold: Some(10 * MS),
+                current_holds: holds(10),
+                usual_holds: Some(holds(10)),
             },
-            scene: scene(),
+            snapshot: snapshot(),
             loans: Vec::new(),
         };
         case.evidence.recent.loans = 100;
@@ -63,16 +68,10 @@ fn assert_threshold(value: u32, verdicts: [Verdict; 2], change: fn(&mut Case, u3
             location: Location::caller(),
             held: age * MS,
         };
-        let holders = &case.loans.iter().map(holder).collect::<Vec<_>>();
-        case.scene.status.in_use = holders.len();
-        Diagnosis::new(
-            case.evidence,
-            &Scene {
-                holders,
-                ..case.scene
-            },
-        )
-        .verdict()
+        let holders = case.loans.iter().map(holder).collect::<Vec<_>>();
+        case.snapshot.status.in_use = holders.len();
+        case.snapshot.holders = Holders::new(&holders);
+        Diagnosis::new(case.evidence, &case.snapshot).verdict()
     };
     assert_eq!([value, value + 1].map(judge), verdicts);
 }
@@ -83,10 +82,13 @@ fn a_pool_suffers_once_over_5_percent_are_late_or_one_has_waited_five_targets() 
         _ = c.queue(10, late.into())
     });
     assert_threshold(100, [Healthy, Undersized], |c, waited| {
-        c.queue(10, 0).scene.oldest_wait = waited * MS;
+        c.queue(10, 0).snapshot.oldest_wait = waited * MS;
     });
     assert_threshold(20, [Healthy, Undersized], |c, waited| {
-        (c.queue(10, 0).scene.status.waiting, c.scene.oldest_wait) = (6, waited * MS);
+        (
+            c.queue(10, 0).snapshot.status.waiting,
+            c.snapshot.oldest_wait,
+        ) = (6, waited * MS);
     });
 }
 
@@ -95,11 +97,22 @@ fn a_pool_is_full_from_60_percent_lent_and_its_server_slow_past_twice_the_usual_
     assert_threshold(5, [SlowPings, Undersized], |c, lent| {
         _ = c.queue(lent as usize, 50)
     });
-    assert_threshold(21, [Undersized, ServerSlow], |c, hold| {
-        c.queue(10, 50).evidence.current_hold = hold * MS;
+    assert_threshold(20, [Undersized, ServerSlow], |c, hold| {
+        c.queue(10, 50).evidence.current_holds = holds(hold);
     });
     assert_threshold(21, [Undersized, ServerSlow], |c, age| {
         c.queue(10, 50).loans = vec![age; 10]
+    });
+}
+
+#[test]
+fn more_slow_loans_in_the_mix_are_no_slow_server_until_the_quick_ones_slow_too() {
+    assert_threshold(20, [Undersized, ServerSlow], |c, quick| {
+        c.queue(10, 50).loans = vec![900, 800, 700, 600, 500, 400, 300, 200, 100, 1];
+        c.evidence.current_holds = Holds {
+            lower_quartile: quick * MS,
+            ..holds(1000)
+        };
     });
 }
 
@@ -109,9 +122,10 @@ fn loans_are_too_long_once_half_have_lasted_a_second_and_ten_holds() {
         c.queue(10, 50).loans = vec![age; 10]
     });
     assert_threshold(1999, [ServerSlow, HeldTooLong], |c, age| {
-        (c.queue(10, 50).loans, c.evidence.current_hold) = (vec![age; 10], 200 * MS);
+        (c.queue(10, 50).loans, c.evidence.current_holds) = (vec![age; 10], holds(200));
+        c.evidence.usual_holds = Some(holds(200));
     });
-    assert_threshold(4, [ServerSlow, HeldTooLong], |c, long| {
+    assert_threshold(4, [Undersized, HeldTooLong], |c, long| {
         c.queue(10, 50).loans = (0..10).map(|loan| u32::from(loan < long) * 5000).collect();
     });
 }
@@ -122,7 +136,7 @@ fn churn_takes_ten_losses_and_twice_the_size() {
         c.evidence.recent.losses = lost.into()
     });
     assert_threshold(9, [Healthy, Churning], |c, lost| {
-        (c.evidence.recent.losses, c.scene.status.open) = (lost.into(), 1);
+        (c.evidence.recent.losses, c.snapshot.status.open) = (lost.into(), 1);
     });
 }
 
@@ -134,7 +148,7 @@ fn trouble_is_remembered_for_five_to_ten_seconds() {
         turns
             .iter()
             .for_each(|&at| meter.advance(Time::ZERO + at * MS));
-        meter.diagnose(&scene()).verdict()
+        meter.diagnose(&snapshot()).verdict()
     };
     let turns: [&[u32]; 4] = [&[9_999], &[5_000, 9_999], &[10_000], &[9_000, 10_000]];
     assert_eq!(

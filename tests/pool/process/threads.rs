@@ -2,9 +2,13 @@
 
 use std::collections::HashSet;
 use std::error::Error as _;
-use std::{fs, io};
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::{fmt, fs, process};
 
 use ebbpool::{FnManager, InternalError};
+use fork::Fork;
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::time::TimeValLike;
 
@@ -153,29 +157,73 @@ fn calls_that_found_no_thread_get_one_unaided_and_leave_no_stale_cause() {
             drop(loans);
             pause();
             assert!(gate.arrivals() < 8);
+            assert_eq!(rig.diagnose().verdict(), Verdict::NoThreads);
         });
         gate.await_arrivals(8);
         assert_eq!(rig.time_out().cause(), Cause::Checking);
     });
 }
 
-#[test]
-fn a_manager_whose_destructor_blocks_stalls_no_other_pool() {
-    struct Blocks(std::sync::Arc<Latch>);
-    impl Drop for Blocks {
-        fn drop(&mut self) {
-            self.0.pass();
-        }
+/// Its destructor blocks at a gate.
+#[derive(thiserror::Error)]
+#[error("it blocks")]
+struct Blocks(Arc<Latch>);
+
+impl fmt::Debug for Blocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
     }
+}
+
+impl Drop for Blocks {
+    fn drop(&mut self) {
+        self.0.pass();
+    }
+}
+
+#[test]
+fn a_manager_whose_destructor_blocks_stalls_neither_its_last_borrower_nor_another_pool() {
+    in_own_process(|| {
+        for _ in 0..100 {
+            let gate = Gate::default();
+            let blocks = Blocks(gate.latch());
+            let connect = move |_| Ok::<_, io::Error>(blocks.to_string());
+            let pool = Pool::builder(FnManager::new(connect, |_, _| Ok(())));
+            let loan = pool.build().unwrap().get().unwrap();
+            Caller::spawn(move || drop(loan)).result();
+            gate.await_arrivals(1);
+            promptly(|| Rig::new(2).filled());
+        }
+    });
+}
+
+#[test]
+fn an_error_whose_destructor_blocks_stalls_no_other_pool() {
     in_own_process(|| {
         let gate = Gate::default();
-        let blocks = Blocks(gate.latch());
-        let connect = move |_| Ok::<_, io::Error>(size_of_val(&blocks));
-        let pool = Pool::builder(FnManager::new(connect, |_, _| Ok(())));
-        // The loan outlives the pool, which leaves the last reference to a worker.
-        let loan = pool.build().unwrap().get().unwrap();
-        Caller::spawn(move || drop(loan));
+        let latch = gate.latch();
+        let ping = move |(): &mut (), _| Err(Blocks(Arc::clone(&latch)));
+        let pool = Pool::builder(FnManager::new(|_| Ok(()), ping));
+        let pool = pool.build().unwrap();
+        drop(pool.get().unwrap());
         gate.await_arrivals(1);
         promptly(|| Rig::new(2).filled());
+    });
+}
+
+#[test]
+fn a_child_builds_a_pool_of_its_own_while_the_parents_threads_still_linger() {
+    in_own_process(|| {
+        drop(Rig::new(4).filled());
+        pause();
+        let (mut parent, mut child) = UnixStream::pair().unwrap();
+        if let Fork::Child = fork::fork().unwrap() {
+            let rig = Rig::with(4, |b| b.keepalive(Some(ms(5)))).filled();
+            eventually(|| rig.fake.count(Check) > 4);
+            child.write_all(b"works").unwrap();
+            process::exit(0);
+        }
+        drop(child);
+        assert_eq!(io::read_to_string(&mut parent).unwrap(), "works");
     });
 }

@@ -87,6 +87,7 @@ fn shared_cache(name: &str) -> Sqlite {
 #[test]
 fn the_data_survives_a_borrowers_panic() {
     for builder in [
+        Pool::builder(adapter()),
         Pool::builder(adapter()).max_size(1),
         Pool::builder(shared_cache("panic")).max_size(1),
         adapter().single_connection(),

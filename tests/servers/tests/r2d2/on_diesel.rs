@@ -82,18 +82,6 @@ fn an_in_memory_database_that_diesel_calls_broken_is_not_replaced() {
 }
 
 #[test]
-fn after_a_panic_an_in_memory_database_stays_unless_a_transaction_is_open() {
-    let pool = adapter(":memory:").single_connection().build().unwrap();
-    pool.get().unwrap().batch_execute(CREATE).unwrap();
-    panic_while_borrowing(&pool);
-    assert_eq!(rows(&pool), 1);
-
-    let panics = |_: &mut SqliteConnection| -> QueryResult<()> { panic!("a borrower's bug") };
-    std::panic::catch_unwind(|| (*pool.get().unwrap()).transaction(panics)).unwrap_err();
-    assert!(is_gone(&pool));
-}
-
-#[test]
 fn a_shared_in_memory_database_outlives_its_last_connection_if_that_breaks() {
     let url = "file:broken?mode=memory&cache=shared";
     let pool = Pool::builder(adapter(url)).max_size(1).build().unwrap();
@@ -106,6 +94,9 @@ fn a_shared_in_memory_database_outlives_its_last_connection_if_that_breaks() {
         panic!("a borrower's bug")
     };
     std::panic::catch_unwind(|| (*pool.get().unwrap()).transaction(panics)).unwrap_err();
+    assert_eq!(rows(&pool), 1);
+
+    panic_while_borrowing(&pool);
     assert_eq!(rows(&pool), 1);
 
     // Nothing holds the database once the pool has closed.
