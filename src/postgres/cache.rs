@@ -13,7 +13,7 @@ use super::generic_client::{GenericClient, query_methods};
 pub struct Cached<'a, C = Connection>(pub(super) &'a mut C);
 
 impl<C: GenericClient> Cached<'_, C> {
-    query_methods!(pub, Kept, Self::parts);
+    query_methods!(pub, Kept, Self::parts, str, []);
 
     #[track_caller]
     fn parts(&mut self) -> Parts<'_, C::Driver> {

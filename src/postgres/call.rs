@@ -3,14 +3,15 @@
 use postgres::types::{ToSql, Type};
 use postgres::{Error, GenericClient, Row, Statement};
 
+use super::wire::Reads;
+
 pub(super) type Params<'a> = [&'a (dyn ToSql + Sync)];
 pub(super) type TypedParams<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 /// One of the driver's query methods, in its prepared and its unnamed form.
 pub(super) trait Call {
     type Output;
-    /// Whether the unnamed form looks up the types of its columns.
-    const READS_COLUMNS: bool;
+    const READS: Reads;
 
     fn prepared(
         driver: &mut impl GenericClient,
@@ -26,12 +27,12 @@ pub(super) trait Call {
 }
 
 macro_rules! calls {
-    ($($name:ident: $prepared:ident, $unnamed:ident -> $output:ty, $reads_columns:expr;)*) => {$(
+    ($($name:ident: $prepared:ident, $unnamed:ident -> $output:ty, $reads:ident;)*) => {$(
         pub(super) struct $name;
 
         impl Call for $name {
             type Output = $output;
-            const READS_COLUMNS: bool = $reads_columns;
+            const READS: Reads = Reads::$reads;
 
             fn prepared(
                 driver: &mut impl GenericClient,
@@ -53,10 +54,10 @@ macro_rules! calls {
 }
 
 calls! {
-    Query: query, query_typed -> Vec<Row>, true;
-    QueryOne: query_one, query_typed_one -> Row, true;
-    QueryOpt: query_opt, query_typed_opt -> Option<Row>, true;
-    Execute: execute, execute_typed -> u64, false;
+    Query: query, query_typed -> Vec<Row>, AllRows;
+    QueryOne: query_one, query_typed_one -> Row, OneRow;
+    QueryOpt: query_opt, query_typed_opt -> Option<Row>, OneRow;
+    Execute: execute, execute_typed -> u64, NoRows;
 }
 
 /// SQL text or a prepared [`Statement`], like [`postgres::ToStatement`], which keeps the text to

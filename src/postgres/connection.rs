@@ -105,20 +105,13 @@ impl Sealed for Connection {
     type Driver = Client;
 
     fn __parts(&mut self) -> Parts<'_, Client> {
-        let state = self.session.wire.lock();
-        if !state.protocol.is_in_transaction() {
+        if !self.session.wire.lock().protocol.is_in_transaction() {
             self.last_call = Some(Location::caller());
         }
-        let must_keep_types = state.protocol.facts.streams_custom_types;
-        drop(state);
-
         let now = Instant::now();
-        if now >= self.definitions_expire {
+        if now >= self.definitions_expire && self.session.refresh_types() {
             self.definitions_expire = now + DEFINITIONS_LAST;
             self.fast_path.forget_definitions();
-            if !must_keep_types {
-                self.session.client.clear_type_cache();
-            }
         }
         Parts {
             driver: &mut self.session.client,

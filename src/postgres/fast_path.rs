@@ -14,9 +14,9 @@ use postgres::{Error, GenericClient, Statement};
 
 use super::call::{Call, Params};
 use super::cancel::Canceller;
-use super::guard::{guard, reparse};
+use super::guard::{bindings, guard};
 use super::session::Session;
-use super::sql::{is_about_rows, is_safe_to_keep};
+use super::sql::{is_about_rows, is_safe_to_keep, may_be_nested};
 use super::wire::{Intent, Outcome, Wire};
 
 /// These two bound a connection's memory of signatures.
@@ -25,7 +25,10 @@ const LONGEST_SQL: usize = 16 << 10;
 
 /// Each refusal costs a round trip and a line in the server's log, so after this many a statement
 /// always takes the driver's way.
-const MOST_REFUSALS: u8 = 2;
+const MOST_REFUSALS: u8 = 3;
+
+/// A kept plan is given up sooner: its guard also fails for another tenant's table of the same shape.
+const MOST_REFUSALS_IF_KEPT: u8 = 2;
 
 /// Whether a call asks the server to keep its plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +51,13 @@ impl Signature {
     }
 }
 
+/// A statement whose plan the server keeps.
+#[derive(Clone)]
+struct Kept {
+    statement: Statement,
+    guard: Bytes,
+}
+
 /// One connection's memory of the statements that it has run.
 pub(crate) struct FastPath {
     pub(super) wire: Wire,
@@ -55,7 +65,7 @@ pub(crate) struct FastPath {
     signatures: LruCache<Box<str>, Signature>,
     /// The statements that asked for a kept plan. One is prepared at its second use, since a reset
     /// may well come first.
-    kept: LruCache<Box<str>, Option<Statement>>,
+    kept: LruCache<Box<str>, Option<Kept>>,
     /// The session's generation, for which `kept` holds.
     generation: u64,
 }
@@ -72,10 +82,10 @@ impl FastPath {
     }
 
     /// Forgets what another session can outdate unnoticed: the definitions of custom types, and
-    /// which table a kept plan's names mean.
+    /// which function a kept plan's names mean.
     pub(super) fn forget_definitions(&mut self) {
         let is_built_in = |kind: &Type| Type::from_oid(kind.oid()).is_some();
-        (self.signatures).retain(|_, signature| signature.types.iter().all(is_built_in));
+        (self.signatures).retain(|_, it| !it.is_usable() || it.types.iter().all(is_built_in));
         self.kept.clear();
     }
 
@@ -91,21 +101,20 @@ impl FastPath {
             has_no_parameters.then(Signature::default)
         });
         let usable = (known.as_ref()).filter(|it| it.is_usable() && it.types.len() == params.len());
+        let mut refusals = known.as_ref().map_or(0, |signature| signature.refusals);
         let kept = match plan {
-            Plan::Kept => self.look_up_kept(sql),
-            Plan::Fresh => None,
+            Plan::Kept if refusals < MOST_REFUSALS_IF_KEPT => self.look_up_kept(sql),
+            _ => None,
         };
         let attempt = match (usable, &kept) {
             (Some(signature), None) => Some(self.run_unnamed::<C>(driver, sql, params, signature)),
-            (Some(signature), Some(Some(statement))) => {
+            (Some(_), Some(Some(Kept { statement, guard }))) => {
                 let call = || C::prepared(driver, statement, params);
-                let guard = signature.guard.clone().or_else(|| reparse(sql));
-                Some(self.wire.with(guarded::<C>(guard), call))
+                Some(self.wire.with(guarded::<C>(Some(guard.clone())), call))
             }
             _ => None,
         };
 
-        let mut refusals = known.map_or(0, |signature| signature.refusals);
         let first_error = match attempt {
             None => None,
             // The driver found that a value does not fit its remembered type.
@@ -116,20 +125,37 @@ impl FastPath {
             }
             Some((result, _)) => return result,
         };
-        let statement = driver.prepare(sql).map_err(|error| match first_error {
+        let should_keep = usable.is_some() && kept.is_some() && refusals < MOST_REFUSALS_IF_KEPT;
+        let prepared = self.prepare(driver, sql, should_keep);
+        let statement = prepared.map_err(|error| match first_error {
             // Only the first call after a connection's end says why it ended.
             Some(first) if error.is_closed() => first,
             _ => error,
         })?;
         self.learn(sql, &statement, refusals);
-        if let Some(slot) = self.kept.get_mut(sql) {
-            *slot = (plan == Plan::Kept).then(|| statement.clone());
-        }
         C::prepared(driver, &statement, params)
     }
 
+    /// Prepares `sql`, in place of any plan that was kept for it.
+    fn prepare(
+        &mut self,
+        driver: &mut impl GenericClient,
+        sql: &str,
+        should_keep: bool,
+    ) -> Result<Statement, Error> {
+        // The names come first, so that a table that is made in between fails the guard.
+        let names = should_keep.then(|| bindings(driver, sql)).transpose()?;
+        let statement = driver.prepare(sql)?;
+        if let Some(slot) = self.kept.get_mut(sql) {
+            let guard = names.and_then(|names| guard(sql, statement.params(), &names));
+            let statement = statement.clone();
+            *slot = guard.map(|guard| Kept { statement, guard });
+        }
+        Ok(statement)
+    }
+
     /// `None` if `sql` is new or must not be kept, and `Some(None)` if it is due to be prepared.
-    fn look_up_kept(&mut self, sql: &str) -> Option<Option<Statement>> {
+    fn look_up_kept(&mut self, sql: &str) -> Option<Option<Kept>> {
         let state = self.wire.lock();
         let (generation, is_behind_pooler) = (
             state.protocol.facts.generation,
@@ -140,7 +166,7 @@ impl FastPath {
             self.kept.clear();
         }
         let kept = self.kept.get(sql).cloned();
-        if kept.is_none() && !is_behind_pooler && is_safe_to_keep(sql) {
+        if kept.is_none() && !is_behind_pooler && is_safe_to_keep(sql) && may_be_nested(sql) {
             self.kept.insert(sql.into(), None);
         }
         kept
@@ -181,7 +207,7 @@ impl FastPath {
         let needs_guard = !types.is_empty() && refusals < MOST_REFUSALS;
         let signature = Signature {
             types: types.into(),
-            guard: needs_guard.then(|| guard(sql, types)).flatten(),
+            guard: needs_guard.then(|| guard(sql, types, &[])).flatten(),
             refusals,
         };
         self.signatures.insert(sql.into(), signature);
@@ -191,7 +217,7 @@ impl FastPath {
 fn guarded<C: Call>(guard: Option<Bytes>) -> Intent {
     Intent::Guarded {
         guard,
-        reads_columns: C::READS_COLUMNS,
+        reads: C::READS,
     }
 }
 

@@ -58,11 +58,15 @@ impl<'a, D: postgres::GenericClient> Parts<'a, D> {
     }
 }
 
-/// Defines the four query methods. `$parts` gives a value's [`Parts`].
+/// Defines the four query methods. `$parts` gives a value's [`Parts`]. They take any
+/// [`ToStatement`](super::ToStatement), or only `$query`.
 macro_rules! query_methods {
     ($visibility:vis, $plan:ident, $parts:expr) => {
+        query_methods!($visibility, $plan, $parts, T, [T: ?Sized + $crate::postgres::ToStatement]);
+    };
+    ($visibility:vis, $plan:ident, $parts:expr, $query:ty, $generics:tt) => {
         query_methods! {
-            $visibility, $plan, $parts;
+            @each $visibility, $plan, $parts, $query, $generics;
             /// Returns all rows, like [`postgres::Client::query`].
             query: Query -> Vec<postgres::Row>;
             /// Returns the only row, like [`postgres::Client::query_one`].
@@ -73,25 +77,30 @@ macro_rules! query_methods {
             execute: Execute -> u64;
         }
     };
+    (@each $visibility:vis, $plan:ident, $parts:expr, $query:ty, $generics:tt;) => {};
     (
-        $visibility:vis, $plan:ident, $parts:expr;
-        $($(#[$doc:meta])* $name:ident: $call:ident -> $output:ty;)*
-    ) => {$(
+        @each $visibility:vis, $plan:ident, $parts:expr, $query:ty, [$($generics:tt)*];
+        $(#[$doc:meta])* $name:ident: $call:ident -> $output:ty;
+        $($rest:tt)*
+    ) => {
         $(#[$doc])*
         ///
         /// # Errors
         ///
         /// Those of the driver's method.
         #[track_caller]
-        $visibility fn $name<T: ?Sized + $crate::postgres::ToStatement>(
+        $visibility fn $name<$($generics)*>(
             &mut self,
-            query: &T,
+            query: &$query,
             params: &[&(dyn postgres::types::ToSql + Sync)],
         ) -> Result<$output, postgres::Error> {
             use $crate::postgres::{call, fast_path::Plan};
-            $parts(self).run::<call::$call>(query.__source(), params, Plan::$plan)
+            let source = call::sealed::Sealed::__source(query);
+            $parts(self).run::<call::$call>(source, params, Plan::$plan)
         }
-    )*};
+
+        query_methods!(@each $visibility, $plan, $parts, $query, [$($generics)*]; $($rest)*);
+    };
 }
 pub(super) use query_methods;
 

@@ -144,7 +144,7 @@ impl<T> PostgresManager<T> {
             if !was_interrupted {
                 self.report_abandoned_transaction(conn);
             }
-            (conn.session.client.batch_execute("ROLLBACK")).map_err(failed)?;
+            conn.session.wire.lock().protocol.roll_back();
         }
         let session = &mut conn.session;
         if session.traces().was_used {

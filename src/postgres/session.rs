@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use postgres::fallible_iterator::FallibleIterator;
+use postgres::types::{Kind, Type};
 use postgres::{Client, Error, SimpleQueryMessage};
 
 use super::cancel::Canceller;
@@ -68,6 +69,27 @@ impl Session {
         };
         let replies = self.client.simple_query(sql)?;
         Ok(replies.iter().filter_map(first).collect())
+    }
+
+    /// Has the driver forget its definitions of types, and look up at once those that it streams.
+    /// Returns `false`, having done nothing, if a look-up could not run now.
+    pub(super) fn refresh_types(&mut self) -> bool {
+        let mut state = self.wire.lock();
+        let protocol = &mut state.protocol;
+        let is_taken = protocol.is_in_transaction() || protocol.is_busy() || protocol.is_expired;
+        if is_taken && !protocol.facts.streamed_types.is_empty() {
+            return false;
+        }
+        let mut streamed = std::mem::take(&mut protocol.facts.streamed_types);
+        drop(state);
+        self.client.clear_type_cache();
+        // Only the number is sent. The look-up of a type that has been dropped fails.
+        streamed.retain(|&oid| {
+            let kind = Type::new(String::new(), oid, Kind::Simple, String::new());
+            self.client.prepare_typed("SELECT", &[kind]).is_ok()
+        });
+        self.wire.lock().protocol.facts.streamed_types = streamed;
+        true
     }
 
     /// Runs `work` for the pool, and closes the socket if it takes longer than `timeout`.

@@ -1,5 +1,7 @@
 //! What a statement's text tells, without parsing it. Each answer errs on the safe side.
 
+use std::collections::BTreeSet;
+
 const ROW_VERBS: [&str; 8] = [
     "select", "insert", "update", "delete", "merge", "with", "values", "table",
 ];
@@ -29,9 +31,12 @@ impl Effects {
             let verb = verb(statement);
             effects.write |= !is_any(verb, &["select", "with", "values", "table", "copy"]);
             effects.redefine_names |= is_any(verb, &["create", "alter", "do", "call"]);
-            let (is_set, mut previous) = (is_any(verb, &["set"]), "");
+            let mut previous = "";
+            // The `SET` of an `UPDATE` names a column.
+            let may_set = !mentions(statement, &["update"]);
             for word in words(statement) {
-                let is_setting = is_set || is_any(previous, &["set_config"]);
+                let is_setting = is_any(previous, &["set_config"])
+                    || (may_set && is_any(previous, &["set", "session", "local"]));
                 effects.write |= is_any(word, &WRITING_VERBS) || is_any(word, &["into", "stdin"]);
                 effects.redefine_names |= is_any(word, &["into"]) && is_any(verb, &["select"]);
                 effects.outlast_reset |= is_any(word, &LASTING_FUNCTIONS);
@@ -54,6 +59,18 @@ pub(super) fn may_be_nested(sql: &str) -> bool {
     let verb = verb(sql);
     let may_write_within = is_any(verb, &["with"]) && mentions(sql, &WRITING_VERBS);
     !may_write_within && !is_any(verb, &["merge"])
+}
+
+/// Every name that `sql` may hold, as a quoted identifier, among much that is no name.
+pub(super) fn possible_names(sql: &str) -> BTreeSet<String> {
+    const LONGEST_NAME: usize = 63;
+    let plain =
+        sql.split(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c));
+    (plain.map(str::to_ascii_lowercase))
+        .chain(between(sql, '"').map(str::to_owned))
+        .filter(|name| (1..=LONGEST_NAME).contains(&name.len()))
+        .map(|name| format!("\"{name}\""))
+        .collect()
 }
 
 pub(super) fn may_control_transactions(sql: &str) -> bool {

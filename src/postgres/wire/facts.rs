@@ -1,6 +1,6 @@
 //! What the wire has learned about its session.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::message::split_string;
 use crate::postgres::sql;
@@ -11,6 +11,7 @@ const LARGE_MESSAGE: usize = 8 << 20;
 /// PostgreSQL reports about 15 parameters. These limits are for a peer that reports without end.
 const MOST_PARAMETERS: usize = 128;
 const LONGEST_PARAMETER: usize = 4096;
+const MOST_STREAMED_TYPES: usize = 1024;
 
 /// What a cancel request must quote.
 #[derive(Clone, Copy, Default)]
@@ -38,9 +39,9 @@ pub(crate) struct Facts {
     pub(crate) is_ending: bool,
     /// Changes whenever the same SQL may have come to mean something else in this session.
     pub(crate) generation: u64,
-    /// Rows of a custom type were streamed from an unnamed statement. The driver deadlocks if it
-    /// must look a type up in the middle of a long result, so it has to keep those that it knows.
-    pub(crate) streams_custom_types: bool,
+    /// The custom types that `query_typed` has returned. The driver deadlocks if it must look one
+    /// up in the middle of a long result.
+    pub(crate) streamed_types: HashSet<u32>,
     parameters: HashMap<String, String>,
 }
 
@@ -64,6 +65,12 @@ impl Facts {
         let number = |at| Some(i32::from_be_bytes(*body.get(at..)?.first_chunk()?));
         if let (Some(process_id), Some(secret)) = (number(0), number(4)) {
             self.key = Key { process_id, secret };
+        }
+    }
+
+    pub(super) fn note_streamed_type(&mut self, oid: u32) {
+        if self.streamed_types.len() < MOST_STREAMED_TYPES {
+            self.streamed_types.insert(oid);
         }
     }
 

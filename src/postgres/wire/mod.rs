@@ -18,7 +18,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(super) use facts::{Key, Traces};
-pub(super) use protocol::{Cleanup, Intent, Outcome, Refusal, Work};
+pub(super) use protocol::{Cleanup, Intent, Outcome, Reads, Refusal, Work};
 pub(super) use stream::Stream;
 pub(super) use timers::Timers;
 

@@ -44,12 +44,18 @@ pub(crate) enum Intent {
     /// Answer `START TRANSACTION` here, and send it in front of the next request.
     DeferBegin,
     /// Run a statement only if the server accepts `guard`, a Parse, and still has the statement.
-    Guarded {
-        guard: Option<Bytes>,
-        reads_columns: bool,
-    },
+    Guarded { guard: Option<Bytes>, reads: Reads },
     /// Answer a statement with the reply of [`Outcome::Held`].
     Replay(BytesMut),
+}
+
+/// How much of a result a call reads. To read a row, the driver looks up the types of its columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reads {
+    NoRows,
+    /// It fails at a second.
+    OneRow,
+    AllRows,
 }
 
 /// What became of a request under [`Intent::Guarded`].
@@ -83,12 +89,12 @@ enum Purpose {
     Discard,
     /// [`Cleanup::script`].
     Script { fails_closed: bool },
-    /// Something that the driver was told is done.
+    /// Something that the driver or the pool takes for done.
     Deferred,
     /// The savepoint around a guard.
     Savepoint,
     /// A check that the request means what it did before.
-    Guard,
+    Guard { has_savepoint: bool },
 }
 
 #[derive(Default)]
@@ -116,12 +122,10 @@ enum Kind {
     Simple,
     /// The reply describes a new statement.
     Prepare(Name, Prepared),
-    /// An unnamed statement, whose rows may or may not be held.
-    Unnamed {
-        may_hold: bool,
-    },
+    /// An unnamed statement. Only under [`Intent::Guarded`] is it known what the call reads.
+    Unnamed(Option<Reads>),
     /// The reply so far, from its RowDescription on.
-    Held(BytesMut),
+    Held(BytesMut, Reads),
     /// A message that fails on purpose, in place of a statement whose columns have changed.
     Stale,
 }
@@ -219,6 +223,15 @@ impl Protocol {
     /// Whether the last reply left a transaction open.
     pub(crate) fn is_in_transaction(&self) -> bool {
         self.due.is_some() || matches!(self.status, Status::InTransaction | Status::Aborted)
+    }
+
+    /// Queues the end of the open transaction, for a session that is not busy.
+    pub(crate) fn roll_back(&mut self) {
+        self.due = None;
+        if self.is_in_transaction() {
+            self.run("ROLLBACK", Purpose::Deferred);
+            self.status = Status::Idle;
+        }
     }
 
     /// Queues `cleanup`, for a session that is neither busy nor in a transaction.

@@ -8,7 +8,8 @@ use postgres::types::Type;
 use postgres_protocol::message::backend::*;
 
 use super::{
-    CopyIn, Due, Kind, Outcome, Protocol, Purpose, Refusal, Request, Route, Status, Step, Work,
+    CopyIn, Due, Kind, Outcome, Protocol, Purpose, Reads, Refusal, Request, Route, Status, Step,
+    Work,
 };
 use crate::postgres::wire::message::{
     self, HEADER, ServerError, columns, put, put_error, put_ready, request,
@@ -45,7 +46,7 @@ impl Protocol {
                 (
                     Route::Held,
                     Some(Step::Request(Request {
-                        kind: Kind::Held(reply),
+                        kind: Kind::Held(reply, _),
                         ..
                     })),
                 ) => reply.extend_from_slice(bytes),
@@ -68,7 +69,9 @@ impl Protocol {
                 return Ok(Route::Nowhere);
             }
             // The request itself will raise it again.
-            NOTICE_RESPONSE_TAG if purpose == Some(Purpose::Guard) => return Ok(Route::Nowhere),
+            NOTICE_RESPONSE_TAG if matches!(purpose, Some(Purpose::Guard { .. })) => {
+                return Ok(Route::Nowhere);
+            }
             NOTIFICATION_RESPONSE_TAG | NOTICE_RESPONSE_TAG => return Ok(Route::Driver),
             PARAMETER_STATUS_TAG => {
                 self.facts.note_parameter(body);
@@ -117,13 +120,16 @@ impl Protocol {
             Purpose::Discard => Refusal::Discard,
             Purpose::Script { .. } => Refusal::Script,
             Purpose::Deferred => Refusal::Deferred,
-            Purpose::Savepoint | Purpose::Guard => {
+            Purpose::Savepoint | Purpose::Guard { .. } => {
                 // The server skips the rest, up to the request's Sync.
                 self.awaited.clear();
                 self.forward(&[], Work::Nothing, Kind::Plain);
-                if purpose == Purpose::Guard && !error.is_in(&INTERRUPTIONS) {
-                    self.outcome = Outcome::Refused;
-                    self.due = (self.status == Status::InTransaction).then_some(Due::UndoGuard);
+                match purpose {
+                    Purpose::Guard { has_savepoint } if !error.is_in(&INTERRUPTIONS) => {
+                        self.outcome = Outcome::Refused;
+                        self.due = has_savepoint.then_some(Due::UndoGuard);
+                    }
+                    _ => {}
                 }
                 return Ok(Route::Driver);
             }
@@ -155,8 +161,15 @@ impl Protocol {
         let Some(Step::Request(request)) = self.awaited.front_mut() else {
             return Route::Driver;
         };
+        if matches!(&request.kind, Kind::Held(reply, Reads::OneRow) if has_two_rows(reply)) {
+            // The call fails whatever the rows hold, so they need no columns and no look-up.
+            for tag in [ROW_DESCRIPTION_TAG, DATA_ROW_TAG, DATA_ROW_TAG] {
+                put(&mut self.to_driver, tag, &[&[0; 2]]);
+            }
+            request.kind = Kind::Plain;
+        }
         match (tag, &mut request.kind) {
-            (READY_FOR_QUERY_TAG, Kind::Held(reply)) => {
+            (READY_FOR_QUERY_TAG, Kind::Held(reply, _)) => {
                 let mut reply = mem::take(reply);
                 let description = reply.len() - message::split_first(&reply).1.len();
                 self.to_driver.extend_from_slice(&reply[..description]);
@@ -180,7 +193,7 @@ impl Protocol {
                     self.note_deallocation();
                 }
             }
-            (_, Kind::Held(_)) => return Route::Held,
+            (_, Kind::Held(..)) => return Route::Held,
             (COMMAND_COMPLETE_TAG, _) if matches!(body, b"DISCARD ALL\0" | b"DEALLOCATE ALL\0") => {
                 self.note_deallocation();
             }
@@ -197,12 +210,14 @@ impl Protocol {
                 (self.statements).insert(mem::take(name), mem::take(statement));
                 request.kind = Kind::Plain;
             }
-            (ROW_DESCRIPTION_TAG, Kind::Unnamed { may_hold }) if has_custom_type(body) => {
-                if *may_hold {
-                    request.kind = Kind::Held(BytesMut::new());
-                    return Route::Held;
-                }
-                self.facts.streams_custom_types |= self.outcome == Outcome::Unsent;
+            (ROW_DESCRIPTION_TAG, Kind::Unnamed(None)) => {
+                custom_types(body).for_each(|oid| self.facts.note_streamed_type(oid));
+            }
+            (ROW_DESCRIPTION_TAG, &mut Kind::Unnamed(Some(reads)))
+                if reads != Reads::NoRows && custom_types(body).next().is_some() =>
+            {
+                request.kind = Kind::Held(BytesMut::new(), reads);
+                return Route::Held;
             }
             _ => {}
         }
@@ -210,6 +225,13 @@ impl Protocol {
     }
 }
 
-fn has_custom_type(description: &[u8]) -> bool {
-    columns(description).any(|column| Type::from_oid(column.type_oid).is_none())
+fn custom_types(description: &[u8]) -> impl Iterator<Item = u32> {
+    let types = columns(description).map(|column| column.type_oid);
+    types.filter(|&oid| Type::from_oid(oid).is_none())
+}
+
+/// `reply` starts with its RowDescription.
+fn has_two_rows(reply: &[u8]) -> bool {
+    let rows = message::split_first(reply).1;
+    message::split_first(rows).1.first() == Some(&DATA_ROW_TAG)
 }

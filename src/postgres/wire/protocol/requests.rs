@@ -6,7 +6,7 @@ use postgres_protocol::message::backend::{
     CLOSE_COMPLETE_TAG, COMMAND_COMPLETE_TAG, PARSE_COMPLETE_TAG, ROW_DESCRIPTION_TAG,
 };
 
-use super::{Due, Intent, Kind, Outcome, Protocol, Purpose, Request, Status, Step, Work};
+use super::{Due, Intent, Kind, Outcome, Protocol, Purpose, Reads, Request, Status, Step, Work};
 use crate::postgres::wire::message::request::*;
 use crate::postgres::wire::message::{
     put, put_error, put_ready, request_size, split_first, split_string,
@@ -157,8 +157,8 @@ impl Protocol {
         let sql = split_string(definition).0;
         let work = self.work_of(sql);
         if name.is_empty() {
-            let may_hold = self.send_guard(None);
-            return self.forward(request, work, Kind::Unnamed { may_hold });
+            let reads = self.send_guard(None);
+            return self.forward(request, work, Kind::Unnamed(reads));
         }
         let statement = Prepared {
             sql: sql.into(),
@@ -223,37 +223,32 @@ impl Protocol {
         }
     }
 
-    /// Sends the checks of [`Intent::Guarded`], if that is the intent. Returns whether the driver
-    /// will look up the types of the columns.
-    fn send_guard(&mut self, statement: Option<&[u8]>) -> bool {
-        let Some(Intent::Guarded {
-            guard,
-            reads_columns,
-        }) = self.intent.take_if(|intent| intent.is_guarded())
-        else {
-            return false;
+    /// Sends the checks of [`Intent::Guarded`], if that is the intent, and returns its `reads`.
+    fn send_guard(&mut self, statement: Option<&[u8]>) -> Option<Reads> {
+        let Intent::Guarded { guard, reads } = self.intent.take_if(|it| it.is_guarded())? else {
+            return None;
         };
         self.outcome = Outcome::Answered;
         if self.status == Status::Aborted || (guard.is_none() && statement.is_none()) {
-            return reads_columns;
+            return Some(reads);
         }
-        let needs_savepoint = self.status == Status::InTransaction;
-        if needs_savepoint {
+        let has_savepoint = self.status == Status::InTransaction;
+        if has_savepoint {
             self.run(SAVEPOINT, Purpose::Savepoint);
         }
         if let Some(guard) = guard {
             self.to_server.extend_from_slice(&guard);
-            self.expect(PARSE_COMPLETE_TAG, Purpose::Guard);
+            self.expect(PARSE_COMPLETE_TAG, Purpose::Guard { has_savepoint });
         }
         if let Some(name) = statement {
             // This fails if the statement's columns have changed.
             put(&mut self.to_server, DESCRIBE, &[b"S", name, &[0]]);
-            self.expect(ROW_DESCRIPTION_TAG, Purpose::Guard);
+            self.expect(ROW_DESCRIPTION_TAG, Purpose::Guard { has_savepoint });
         }
-        if needs_savepoint {
+        if has_savepoint {
             self.run(RELEASE, Purpose::Savepoint);
         }
-        reads_columns
+        Some(reads)
     }
 
     fn forward_renamed(&mut self, request: &[u8], statement: &[u8], work: Work) {

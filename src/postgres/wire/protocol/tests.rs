@@ -140,7 +140,7 @@ fn guarded(guard: &str) -> Option<Intent> {
     put(&mut parse, PARSE, &[&[0], guard.as_bytes(), &[0; 3]]);
     Some(Intent::Guarded {
         guard: Some(parse.freeze()),
-        reads_columns: true,
+        reads: Reads::AllRows,
     })
 }
 

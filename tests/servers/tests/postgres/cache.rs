@@ -33,13 +33,21 @@ fn it_answers_as_the_client_does() {
 }
 
 #[test]
+fn it_takes_whatever_derefs_to_text() {
+    let mut conn = connect(&manager());
+    let (shared, borrowed) = (std::sync::Arc::<str>::from("SELECT"), &"SELECT");
+    assert_eq!(conn.cached().execute(&shared, &[]).unwrap(), 1);
+    assert_eq!(conn.cached().execute(borrowed, &[]).unwrap(), 1);
+}
+
+#[test]
 fn a_plan_lasts_for_the_loan_or_at_a_lesser_level_beyond_it() {
     for (level, kept) in [(Reset::Full, "NULL"), (Reset::Rollback, "SELECT 1")] {
         let (proxy, manager) = proxied();
         let manager = manager.reset_level(level);
         let mut conn = connect(&manager);
         let uses = [(); 3].map(|()| trips(&proxy, || assert_eq!(number(&mut conn, "SELECT 1"), 1)));
-        assert_eq!(uses, [1, 2, 1]);
+        assert_eq!(uses, [1, 3, 1]);
         assert_eq!(prepared(&mut conn), "SELECT 1");
 
         manager.on_release(&mut conn);
@@ -307,4 +315,51 @@ fn a_borrower_who_deallocates_harms_no_statement() {
             next.query("SELECT 'a'::second", &[]).unwrap();
         }
     }
+}
+
+#[test]
+fn a_kept_plan_does_not_pass_over_a_table_that_another_session_makes() {
+    SERVER.sql("CREATE SCHEMA front AUTHORIZATION app");
+    for (written, begin) in [("Covered", ""), ("\"Covered too\"", "BEGIN"), ("größe", "")] {
+        let create = |schema| {
+            let table = format!("{schema}.{written}");
+            SERVER.sql(&format!(
+                "CREATE TABLE {table} (n int); GRANT ALL ON {table} TO app"
+            ));
+        };
+        create("public");
+        let mut conn = connect(&manager());
+        conn.batch_execute("SET search_path = front, public")
+            .unwrap();
+        conn.batch_execute(begin).unwrap();
+        let insert = format!("INSERT INTO {written} VALUES ($1)");
+        let count = format!("SELECT count(*)::int FROM {written}");
+        let mut add_row = || {
+            conn.cached().execute(&insert, &[&1]).unwrap();
+            number(&mut conn, &count)
+        };
+        assert_eq!([add_row(), add_row(), add_row()], [1, 2, 3]);
+        create("front");
+        assert_eq!([add_row(), add_row()], [1, 2], "{written}");
+        let hidden = format!("SELECT count(*) FROM public.{written}");
+        assert_eq!(value(&mut conn, &hidden), "3");
+    }
+}
+
+#[test]
+fn a_statement_that_tenants_share_settles_at_one_round_trip() {
+    SERVER.sql(
+        "CREATE SCHEMA t0 AUTHORIZATION app; CREATE SCHEMA t1 AUTHORIZATION app; SET ROLE app;
+         CREATE TABLE t0.own AS SELECT 0; CREATE TABLE t1.own AS SELECT 1; RESET ROLE",
+    );
+    let (proxy, manager) = proxied();
+    let mut conn = connect(&manager);
+    let counts = [0, 1, 0, 1, 0, 1].map(|tenant| {
+        conn.batch_execute(&format!("SET search_path = t{tenant}"))
+            .unwrap();
+        trips(&proxy, || {
+            assert_eq!(number(&mut conn, "TABLE own"), tenant)
+        })
+    });
+    assert_eq!(counts[4..], [1, 1]);
 }

@@ -1,11 +1,12 @@
 //! How many round trips a call takes, and the cases in which one round trip could go wrong.
 
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use ebbpool::Manager;
 use ebbpool::postgres::{Connection, GenericClient};
-use postgres::types::{Kind, ToSql};
-use server_tests::eventually;
+use postgres::types::{Kind, ToSql, Type};
+use server_tests::{PATIENCE, eventually};
 
 use crate::support::*;
 
@@ -195,4 +196,57 @@ fn a_type_that_gains_a_value_is_looked_up_again() {
         assert!(is_new || age < Duration::from_secs(5));
         is_new
     });
+}
+
+#[test]
+fn a_type_is_looked_up_again_though_query_typed_streams_it() {
+    SERVER.sql("CREATE TYPE tint AS ENUM ('red')");
+    let mut conn = connect(&manager());
+    // The driver would hang if it had to look the type up behind this many rows.
+    conn.set_deadline(Instant::now() + PATIENCE);
+    let mut labels = |rows: i32| {
+        let sql = "SELECT 'red'::tint FROM generate_series(1, $1)";
+        let rows = conn.query_typed(sql, &[(&rows, Type::INT4)]).unwrap();
+        rows[0].columns()[0].type_().kind().clone()
+    };
+    assert_eq!(labels(1), Kind::Enum(vec!["red".into()]));
+    SERVER.sql("ALTER TYPE tint ADD VALUE 'blue'");
+    thread::sleep(Duration::from_secs(4));
+    assert_eq!(
+        labels(50_000),
+        Kind::Enum(vec!["red".into(), "blue".into()])
+    );
+}
+
+#[test]
+fn a_call_for_one_row_of_a_custom_type_stops_at_the_second() {
+    SERVER.sql("CREATE TYPE hue AS ENUM ('red')");
+    let mut conn = connect(&manager());
+    // The driver never reads as far as the error.
+    let sql = "SELECT 'red'::hue, 1 / (n - 200000) FROM generate_series(1, 200000) n";
+    let expected = SERVER
+        .connect()
+        .query_opt(sql, &[])
+        .unwrap_err()
+        .to_string();
+    assert_eq!(conn.query_opt(sql, &[]).unwrap_err().to_string(), expected);
+    assert_eq!(conn.query_one(sql, &[]).unwrap_err().to_string(), expected);
+    conn.query_one("SELECT 'red'::hue", &[]).unwrap();
+}
+
+#[test]
+fn a_migration_does_not_cost_a_transaction_that_follows_the_set_up_sql() {
+    SERVER.sql("CREATE TABLE follows (v int); GRANT ALL ON follows TO PUBLIC");
+    // Its reply is still on its way when the transaction begins.
+    let manager = manager().setup("SELECT pg_sleep(0.2)");
+    let (mut conn, sql) = (connect(&manager), "INSERT INTO follows VALUES ($1)");
+    conn.execute(sql, &[&0]).unwrap();
+    SERVER.sql("ALTER TABLE follows ALTER v TYPE float4");
+    manager.on_release(&mut conn);
+    let mut transaction = conn.transaction().unwrap();
+    let error = transaction.execute(sql, &[&1]).unwrap_err();
+    assert_eq!(error.to_string(), "error serializing parameter 0");
+    transaction.execute(sql, &[&1.5_f32]).unwrap();
+    transaction.commit().unwrap();
+    assert_eq!(SERVER.sql("SELECT sum(v) FROM follows"), ["1.5"]);
 }

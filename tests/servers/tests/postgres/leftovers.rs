@@ -107,12 +107,17 @@ fn state_that_no_reset_clears_retires_the_connection() {
         ("SELECT SetSeed(0.5)", false),
         ("SELECT 1; SET seed = 0.5", false),
         ("BEGIN; SELECT set_config('seed', '0.5', false)", false),
+        ("DO $$ BEGIN SET seed = 0.5; END $$", false),
         (&link, false),
         (
             "SELECT pg_replication_origin_session_setup('origin')",
             false,
         ),
         ("SELECT 'seed' AS seed", true),
+        (
+            "CREATE TEMP TABLE t (seed int); UPDATE t SET seed = 1",
+            true,
+        ),
     ] {
         let mut conn = pool.get().unwrap();
         let session = pid(&mut conn);

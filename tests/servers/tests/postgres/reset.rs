@@ -302,3 +302,26 @@ fn the_last_borrowers_plans_do_not_pass_over_a_temporary_table() {
     });
     assert_eq!(seen, [[0, 0], [1, 1], [0, 0]]);
 }
+
+#[test]
+fn an_abandoned_transaction_and_its_session_are_cleared_in_one_round_trip() {
+    let (proxy, manager) = proxied();
+    let mut conn = connect(&manager);
+    conn.batch_execute("BEGIN; SELECT pg_advisory_lock(77)")
+        .unwrap();
+    assert_eq!(manager.on_release(&mut conn), Release::Reset);
+    let reset = || manager.reset(&mut conn, server_tests::PATIENCE).unwrap();
+    assert_eq!(trips(&proxy, reset), 1);
+    let held = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid = 77";
+    assert!(SERVER.sql(held).is_empty());
+}
+
+#[test]
+fn an_error_in_the_next_borrowers_first_statement_does_not_undo_the_reset() {
+    let manager = manager();
+    let mut conn = connect(&manager);
+    conn.batch_execute("SET work_mem = '9MB'").unwrap();
+    manager.on_release(&mut conn);
+    assert_eq!(code(conn.execute("SELECT 1/0", &[])), "22012");
+    assert_eq!(value(&mut conn, "SHOW work_mem"), "4MB");
+}
