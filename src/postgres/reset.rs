@@ -29,6 +29,10 @@ pub enum Reset {
 
 const DISCARD: &[&str] = &["DISCARD ALL"];
 
+/// On older servers `DISCARD ALL` drops the role that the login set. On some it also shares the
+/// next statement's transaction, whose error would bring the last borrower's state back.
+const DISCARD_ON_OLD_SERVER: &[&str] = &["DISCARD ALL", "BEGIN", "RESET ROLE", "COMMIT"];
+
 /// Behind a pooler even the encoding that the driver asked for was set with `SET`.
 const DISCARD_BEHIND_POOLER: &[&str] = &["DISCARD ALL", "SET client_encoding = 'UTF8'"];
 
@@ -73,7 +77,10 @@ impl Policy {
         let (script, fails_closed) = self.script();
         let is_direct = !session.is_behind_pooler();
         let (statements, restore) = match self.level {
-            Reset::Full if is_direct => (DISCARD, "".into()),
+            Reset::Full if is_direct => (
+                discard(&session.parameter("server_version").unwrap_or_default()),
+                "".into(),
+            ),
             Reset::Full => (DISCARD_BEHIND_POOLER, self.restore(session, login())?),
             Reset::Rollback | Reset::None => (&[][..], "".into()),
         };
@@ -116,5 +123,35 @@ impl Policy {
         let first = settings.get(&login).cloned().unwrap_or(found);
         settings.insert(login, first.clone());
         Ok(first)
+    }
+}
+
+fn discard(server_version: &str) -> &'static [&'static str] {
+    let mut numbers = server_version.split(|c: char| !c.is_ascii_digit());
+    let mut next = || {
+        numbers
+            .next()
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(0_u32)
+    };
+    match (next(), next()) {
+        // These date from November 2024.
+        (15, 10..) | (16, 6..) | (17, 2..) | (18.., _) => DISCARD,
+        _ => DISCARD_ON_OLD_SERVER,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_server_that_is_known_to_be_recent_gets_the_short_reset() {
+        for version in ["15.10", "17.2 (Debian 17.2-1)", "19beta1"] {
+            assert_eq!(discard(version), DISCARD, "{version}");
+        }
+        for version in ["17.0", "16.4", "14.20", "9.6.24", "unusual", ""] {
+            assert_eq!(discard(version), DISCARD_ON_OLD_SERVER, "{version}");
+        }
     }
 }

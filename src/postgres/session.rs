@@ -150,10 +150,18 @@ impl Session {
             Work::Write => timeout / 2,
             Work::Read | Work::Nothing => READ_GRACE.min(timeout / 2),
         };
-        state.timers.cancel_at = Instant::now().checked_add(grace);
+        let cancel_at = Instant::now().checked_add(grace);
+        state.timers.cancel_at = cancel_at;
         drop(state);
         let result = self.look();
-        self.wire.lock().timers.cancel_at = None;
+        // The timer moves on when it fires.
+        if self.wire.lock().timers.cancel_at.take() != cancel_at {
+            log::warn!(
+                target: "ebbpool",
+                "a statement was still running {grace:?} after its connection was returned, and \
+                 was cancelled with anything that it wrote"
+            );
+        }
         result
     }
 

@@ -5,8 +5,8 @@ use std::cell::LazyCell;
 use std::io::Write;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
-use std::{env, fs, io};
+use std::time::{Duration, Instant};
+use std::{env, fs, io, thread};
 
 use criterion::Criterion;
 use ebbpool::Pool;
@@ -140,6 +140,36 @@ fn race(
     compare(criterion, title, contenders);
 }
 
+/// From `drop(conn)` until a session that waits for the borrower's lock has it.
+fn time_lock_release(criterion: &mut Criterion, link: &str, server: &Postgres, config: &Config) {
+    let pool = LazyCell::new(|| {
+        let manager = PostgresManager::new(config.clone(), NoTls);
+        Pool::builder(manager).build().unwrap()
+    });
+    let mut waiter = server.connect();
+    for (ending, sql) in [("", ""), (" in a transaction", "BEGIN;")] {
+        let mut release = || {
+            let mut conn = pool.get().unwrap();
+            let lock = format!("{sql} SELECT pg_advisory_lock(1)");
+            conn.batch_execute(&lock).unwrap();
+            thread::scope(|scope| {
+                let taken = scope.spawn(|| {
+                    let wait = "SELECT pg_advisory_xact_lock(1)";
+                    waiter.batch_execute(wait).unwrap();
+                    Instant::now()
+                });
+                thread::sleep(Duration::from_millis(3));
+                let dropped = Instant::now();
+                drop(conn);
+                (taken.join().unwrap() - dropped).as_secs_f64()
+            })
+        };
+        let mut slowest = || (0..20).map(|_| release()).fold(0.0, f64::max);
+        let title = format!("{link}, a lock left{ending}, slowest of 20");
+        compare(criterion, &title, &mut [("ebbpool", &mut slowest)]);
+    }
+}
+
 /// The whole life of a short program, which is this one run again.
 fn race_tools(criterion: &mut Criterion, link: &str, url: &str) {
     let program = env::current_exe().unwrap();
@@ -235,6 +265,8 @@ fn main() {
         cpu,
         (point, point),
     );
+    time_lock_release(criterion, "loopback", &server, &near);
+    time_lock_release(criterion, "1 ms link", &server, &far);
     race_tools(criterion, "loopback", &server.url());
     race_tools(criterion, "1 ms link", &server.url_via(proxy.address()));
     criterion.final_summary();

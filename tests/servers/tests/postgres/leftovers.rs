@@ -1,6 +1,6 @@
 //! What the reset does while nobody waits for it, and what it cannot clear.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use ebbpool::postgres::{Connection, PostgresManager, Reset};
 use ebbpool::{Manager, Release};
@@ -157,10 +157,27 @@ impl log::Log for Recorder {
     fn flush(&self) {}
 }
 
+fn record_warnings() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| log::set_logger(&Recorder).unwrap());
+    log::set_max_level(log::LevelFilter::Warn);
+}
+
+#[test]
+fn a_statement_that_is_left_running_is_not_cancelled_in_silence() {
+    record_warnings();
+    let manager = manager();
+    let mut conn = connect(&manager);
+    let slow = "SELECT repeat('x', 9000), pg_sleep(0.2) FROM generate_series(1, 3000)";
+    drop(conn.query_raw(slow, [0; 0]).unwrap());
+    manager.reset(&mut conn, PATIENCE).unwrap();
+    let warnings = WARNINGS.lock().unwrap().concat();
+    assert!(warnings.contains("still running 100ms after"), "{warnings}");
+}
+
 #[test]
 fn a_transaction_that_is_left_open_is_counted_and_traced_to_its_start() {
-    log::set_logger(&Recorder).unwrap();
-    log::set_max_level(log::LevelFilter::Warn);
+    record_warnings();
     let manager = manager();
     let mut conn = connect(&manager);
     let ((), line) = (conn.batch_execute("BEGIN").unwrap(), line!());
