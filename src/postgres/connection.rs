@@ -71,8 +71,8 @@ impl Connection {
     /// Ends every call of this loan at `deadline`.
     ///
     /// A query that is running then is cancelled on the server, and fails with SQLSTATE 57014. If
-    /// the server does not answer within 250 ms and the time that the login took, the socket is
-    /// closed. Later calls fail without being sent, and a later deadline no longer changes that.
+    /// the server does not answer within 250 to 500 ms, the socket is closed.
+    /// Later calls fail without being sent, and a later deadline no longer changes that.
     pub fn set_deadline(&mut self, deadline: Instant) {
         self.session.set_deadline(deadline);
     }

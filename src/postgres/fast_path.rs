@@ -181,18 +181,16 @@ impl FastPath {
     ) -> (Result<C::Output, Error>, Outcome) {
         let types = signature.types.iter().cloned();
         let params: Vec<_> = params.iter().copied().zip(types).collect();
-        let mut call = || C::unnamed(driver, sql, &params);
-        match self
-            .wire
-            .with(guarded::<C>(signature.guard.clone()), &mut call)
-        {
+        let call = || C::unnamed(driver, sql, &params);
+        match self.wire.with(guarded::<C>(signature.guard.clone()), call) {
             // The look-up of a column's type failed.
             (Err(error), Outcome::Held(_)) if error.code().is_some() => {
                 (Err(error), Outcome::Answered)
             }
             // The driver now knows the columns' types, and can read the rows.
             (_, Outcome::Held(reply)) => {
-                let (result, _) = self.wire.with(Intent::Replay(reply), call);
+                let read = || C::unnamed(driver, "", &[]);
+                let (result, _) = self.wire.with(Intent::Replay(reply), read);
                 (result, Outcome::Answered)
             }
             ending => ending,

@@ -10,7 +10,8 @@ use postgres::{Client, Error, SimpleQueryMessage};
 use super::cancel::Canceller;
 use super::wire::{Cleanup, Intent, Timers, Traces, Wire, Work};
 
-/// How long the server has to answer a cancel request, beyond the time that a login takes.
+/// How long the server has to answer a cancel request. The request needs a connection of its own,
+/// so the time that the login took is added, up to as much again.
 const CANCEL_GRACE: Duration = Duration::from_millis(250);
 
 /// How long a read that its borrower left may run on before it is cancelled.
@@ -109,7 +110,8 @@ impl Session {
     }
 
     pub(super) fn set_deadline(&self, deadline: Instant) {
-        self.wire.lock().timers.deadline = Some((deadline, CANCEL_GRACE + self.login_time));
+        let grace = CANCEL_GRACE + self.login_time.min(CANCEL_GRACE);
+        self.wire.lock().timers.deadline = Some((deadline, grace));
     }
 
     /// Lifts the borrower's deadline and disarms its cancel tokens. Returns whether either acted.
@@ -146,7 +148,8 @@ impl Session {
     /// write gets half of `timeout`, since the driver alone would have let it commit.
     pub(super) fn finish_request(&mut self, timeout: Duration) -> Result<(), Error> {
         let mut state = self.wire.lock();
-        let grace = match state.protocol.work() {
+        let work = state.protocol.work();
+        let grace = match work {
             Work::Write => timeout / 2,
             Work::Read | Work::Nothing => READ_GRACE.min(timeout / 2),
         };
@@ -155,7 +158,7 @@ impl Session {
         drop(state);
         let result = self.look();
         // The timer moves on when it fires.
-        if self.wire.lock().timers.cancel_at.take() != cancel_at {
+        if self.wire.lock().timers.cancel_at.take() != cancel_at && work != Work::Nothing {
             log::warn!(
                 target: "ebbpool",
                 "a statement was still running {grace:?} after its connection was returned, and \

@@ -82,6 +82,19 @@ fn a_deadline_closes_the_socket_of_a_server_that_does_not_answer() {
 }
 
 #[test]
+fn a_slow_login_does_not_stretch_a_deadline() {
+    let (proxy, manager) = proxied();
+    proxy.set_delay(Duration::from_secs(1));
+    let start = Instant::now();
+    let (mut conn, login) = (connect(&manager), start.elapsed());
+    proxy.silence();
+    let deadline = Instant::now() + SHORT;
+    conn.set_deadline(deadline);
+    conn.execute("SELECT 1", &[]).unwrap_err();
+    assert!(deadline.elapsed() < login * 2 / 3);
+}
+
+#[test]
 fn a_deadline_ends_a_wait_for_notifications() {
     let mut conn = connect(&manager());
     conn.set_deadline(Instant::now() + SHORT);

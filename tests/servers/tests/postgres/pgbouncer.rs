@@ -206,6 +206,17 @@ fn what_the_pooler_set_holds_for_every_loan_and_for_its_other_clients() {
 }
 
 #[test]
+fn set_up_sql_puts_back_a_custom_setting_of_the_poolers() {
+    let set = "SET app.tenant = 7";
+    let bouncer =
+        PgBouncer::with_connect_query(Options::new().setting("default_pool_size", 1), set);
+    let pool = single(through(&bouncer).setup(set));
+    for _ in 0..3 {
+        assert_eq!(value(&mut pool.get().unwrap(), "SHOW app.tenant"), "7");
+    }
+}
+
+#[test]
 fn a_released_connection_holds_no_server_session() {
     let bouncer = PgBouncer::with(Options::new().setting("default_pool_size", 1));
     let manager = through(&bouncer);
