@@ -14,6 +14,7 @@ mod timers;
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -25,7 +26,15 @@ pub(super) use timers::Timers;
 /// A handle on one session's state. The lock is never contended: the stream runs only inside a
 /// call of the driver's, on the thread that has the connection.
 #[derive(Clone, Default)]
-pub(super) struct Wire(Arc<Mutex<State>>);
+pub(super) struct Wire(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// A flush has left nothing to write and no timer, and the state has not been locked since.
+    /// The driver flushes for every row that it streams.
+    is_flushed: AtomicBool,
+}
 
 #[derive(Default)]
 pub(super) struct State {
@@ -36,7 +45,8 @@ pub(super) struct State {
 impl Wire {
     /// The guard must be dropped before the next call of the driver's.
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
+        self.0.is_flushed.store(false, Relaxed);
+        self.0.state.lock()
     }
 
     /// Applies `intent` to the request that `call` has the driver make.

@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -151,10 +152,16 @@ impl AsyncWrite for Stream {
 
     /// The driver flushes after every read, so this also sends what a reply has set free.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll(cx, |transport, state, cx| {
-            ready!(poll_send(transport, state, cx))?;
-            transport.io().poll_flush(cx)
-        })
+        let this = self.get_mut();
+        if !this.wire.0.is_flushed.load(Relaxed) {
+            ready!(this.poll(cx, |transport, state, cx| {
+                ready!(poll_send(transport, state, cx))?;
+                transport.io().poll_flush(cx)
+            }))?;
+            let has_timer = this.link.sleep.is_some();
+            this.wire.0.is_flushed.store(!has_timer, Relaxed);
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
