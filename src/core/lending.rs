@@ -117,7 +117,9 @@ impl<H: Host> Core<H> {
     }
 
     fn hand_over(&mut self, entry: Box<Entry<H>>, just_verified: bool) {
-        let waiter = self.waiters.serve_next(self.now.exact);
+        let waiter = self
+            .waiters
+            .serve_next(self.now.exact, self.sizer.usual_hold());
         self.lend(entry, waiter.expect("someone waits"), just_verified);
     }
 

@@ -3,7 +3,8 @@
 //! Waiters are served in order. But a connection that is handed to a sleeper is useless until that
 //! thread runs, so strict order would cost a context switch for every checkout. Newcomers may
 //! therefore overtake while the oldest waiter has waited under 1 ms, and for 100 µs after a waiter
-//! was last served. Meanwhile the oldest is woken to compete with them.
+//! was last served. Meanwhile the oldest is woken to compete with them. Beside a long hold a context
+//! switch costs little, so the second allowance is only for pools with short ones.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::Caller;
 use crate::policy::{Discipline, OVERTAKE, Time};
 
 const OVERTAKE_AFTER_SERVING: Duration = Duration::from_micros(100);
+const SHORT_HOLD: Duration = Duration::from_micros(250);
 
 /// A caller's place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,13 +79,13 @@ impl<W: Clone> Waiters<W> {
     }
 
     /// Takes the waiter whose turn it is.
-    pub(super) fn serve_next(&mut self, now: Time) -> Option<Waiter<W>> {
+    pub(super) fn serve_next(&mut self, now: Time, usual_hold: Duration) -> Option<Waiter<W>> {
         let next = match self.discipline.newest_first(self.formed, now) {
             true => self.queue.last_key_value(),
             false => self.queue.first_key_value(),
         };
         let ticket = *next?.0;
-        self.last_served = Some(now);
+        self.last_served = (usual_hold < SHORT_HOLD).then_some(now);
         self.leave(ticket)
     }
 

@@ -117,6 +117,10 @@ impl Sizer {
         self.shrink(load)
     }
 
+    pub(crate) fn usual_hold(&self) -> Duration {
+        self.hold.get()
+    }
+
     /// How long a hold must be for the guard to leave it out of its count.
     pub(crate) fn long_hold(&self) -> Duration {
         let few_holds = (5 * self.hold.get()).min(Duration::from_secs(3600));

@@ -37,6 +37,8 @@ fn no_newcomer_overtakes_a_waiter_after_a_millisecond() {
 /// The first of two old waiters is served, returns the connection, and asks for it after `pause`.
 fn borrow_again_after_waiting(pause: Duration) -> &'static str {
     let rig = Rig::new(1);
+    // Only where holds are usually short.
+    (0..5).for_each(|_| release(rig.pool.get().unwrap(), Release::Reset));
     let [conn] = rig.lend();
     let (first, second) = (rig.waiter(Pool::get), rig.waiter(Pool::get));
     advance(OVERTAKE);

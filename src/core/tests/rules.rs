@@ -73,8 +73,9 @@ fn the_gate_admits_whom_it_says_whatever_the_lowest_bit_of_its_time() {
 
 #[test]
 fn a_newcomer_overtakes_for_a_millisecond_and_for_100_microseconds_after_a_waiter_is_served() {
-    let mut rig = Rig::new(sized(1, 1));
+    let mut rig = Rig::filled(sized(1, 1), 1);
     rig.lend(1);
+    (0..50).for_each(|_| assert!(rig.overtakes()));
     (0..3).for_each(|_| _ = rig.get());
     rig.pass(999 * MICRO);
     assert!(rig.overtakes());
@@ -84,7 +85,16 @@ fn a_newcomer_overtakes_for_a_millisecond_and_for_100_microseconds_after_a_waite
     assert!(rig.overtakes());
     rig.pass(MICRO);
     assert!(!rig.overtakes());
-    assert_eq!(Vec::from_iter(rig.waiting.into_keys()), [4, 6, 8]);
+    assert_eq!(Vec::from_iter(rig.waiting.into_keys()), [55, 57, 59]);
+}
+
+#[test]
+fn where_holds_are_long_no_old_waiter_is_overtaken() {
+    let mut rig = Rig::new(sized(2, 2));
+    rig.lend(2);
+    (0..3).for_each(|_| _ = rig.get());
+    rig.pass(MS);
+    assert!(!rig.overtakes() && !rig.overtakes());
 }
 
 #[test]
