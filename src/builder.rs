@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::{Config, ConfigError};
-use crate::engine::Engine;
+use crate::config::{self, Config, ConfigError};
+use crate::engine::{DROP_TIMEOUT, Engine};
 use crate::insight::{Observer, Observers};
+use crate::limit::Limit;
 use crate::manager::Manager;
 use crate::policy::{Discipline, Tuning};
 use crate::pool::Pool;
@@ -19,6 +20,7 @@ pub struct Builder<M> {
     manager: M,
     config: Config,
     observers: Vec<Box<dyn Observer>>,
+    limit: Option<Limit>,
 }
 
 impl<M: Manager> Builder<M> {
@@ -27,6 +29,7 @@ impl<M: Manager> Builder<M> {
             manager,
             config: Config::default(),
             observers: Vec::new(),
+            limit: None,
         };
         if builder.manager.holds_data() {
             // A caller who waits for a ping can have a second connection opened for it.
@@ -54,6 +57,13 @@ impl<M: Manager> Builder<M> {
     /// Default: 10.
     pub fn max_size(mut self, size: usize) -> Self {
         self.config.max_size = size;
+        self
+    }
+
+    /// Counts the pool's connections against a limit that other pools share. `max_size` still
+    /// holds, and `min_size` yields to callers of the others.
+    pub fn limit(mut self, limit: &Limit) -> Self {
+        self.limit = Some(limit.clone());
         self
     }
 
@@ -188,14 +198,23 @@ impl<M: Manager> Builder<M> {
     /// # Errors
     ///
     /// Names a setting that is wrong, and the values that it accepts.
-    pub fn build(mut self) -> Result<Pool<M>, ConfigError> {
+    pub fn build(self) -> Result<Pool<M>, ConfigError> {
+        self.build_with(DROP_TIMEOUT)
+    }
+
+    /// `drop_timeout` is how long the last handle waits for idle connections to close.
+    pub(crate) fn build_with(mut self, drop_timeout: Duration) -> Result<Pool<M>, ConfigError> {
         self.config.check()?;
-        if self.manager.holds_data() {
+        if let Some(limit) = &self.limit {
+            config::check_limit(limit.status().max_size)?;
+        }
+        self.config.holds_data = self.manager.holds_data();
+        if self.config.holds_data {
             self = (self.max_lifetime(None).max_uses(None)).shrink_after(Duration::MAX);
         }
         let observers = Observers::new(self.observers);
-        let engine = Engine::new(self.manager, self.config, observers);
-        Ok(Pool::new(engine))
+        let engine = Engine::new(self.manager, self.config, observers, self.limit);
+        Ok(Pool::new(engine, drop_timeout))
     }
 }
 

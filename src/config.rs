@@ -39,6 +39,10 @@ pub(crate) fn check_sizes(min: usize, max: usize) -> Result<(), ConfigError> {
     require(min <= max, "min_size", &range)
 }
 
+pub(crate) fn check_limit(max: usize) -> Result<(), ConfigError> {
+    require(max > 0, "limit", "at least 1")
+}
+
 /// [`Builder`](crate::Builder) documents each.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -62,6 +66,7 @@ pub(crate) struct Config {
     pub(crate) max_uses: Option<u64>,
     pub(crate) max_workers: Option<usize>,
     pub(crate) long_hold: Option<Duration>,
+    pub(crate) holds_data: bool,
     pub(crate) times_loans: bool,
 }
 
@@ -88,6 +93,7 @@ impl Default for Config {
             max_uses: None,
             max_workers: None,
             long_hold: None,
+            holds_data: false,
             times_loans: sync::TIMES_LOANS,
         }
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::insight::{Chain, Diagnosis, Holder, OneLine, Status};
+use crate::config::ConfigError;
+use crate::insight::{Chain, Diagnosis, Holder, LimitStatus, OneLine, Status};
 
 /// Why a pool lent no connection. `E` is the manager's error.
 ///
@@ -41,6 +42,8 @@ pub enum Error<E> {
     Connect(Arc<E>),
     /// The manager panicked in a connect, or a thread would not start. Both count as transient.
     Internal(InternalError),
+    /// The settings that a [`KeyedPool`](crate::KeyedPool) was given for this key are wrong.
+    Config(ConfigError),
     /// The pool is closed.
     Closed,
     /// The caller's [`CancelToken`](crate::CancelToken) was cancelled.
@@ -53,7 +56,7 @@ impl<E> Error<E> {
     pub fn report(&self) -> Option<&Report<E>> {
         match self {
             Self::Timeout(report) | Self::QueueFull(report) | Self::Shed(report) => Some(report),
-            Self::Connect(_) | Self::Internal(_) | Self::Closed | Self::Cancelled => None,
+            _ => None,
         }
     }
 }
@@ -67,6 +70,7 @@ impl<E: StdError + 'static> fmt::Display for Error<E> {
             Self::Shed(report) => write!(f, "shed after {:.1?} {report}", report.waited()),
             Self::Connect(_) => f.write_str("could not connect"),
             Self::Internal(error) => OneLine(&error.to_string()).fmt(f),
+            Self::Config(error) => error.fmt(f),
             Self::Closed => f.write_str("the pool is closed"),
             Self::Cancelled => f.write_str("the wait for a connection was cancelled"),
         }
@@ -200,6 +204,8 @@ pub enum Cause {
     Checking,
     /// The slots that were not lent were held by calls that overran their timeout.
     Stuck,
+    /// The [`Limit`](crate::Limit) that the pool shares had no slot for it.
+    SharedLimit,
 }
 
 /// What a pool was doing when it turned a caller away.
@@ -212,6 +218,7 @@ pub(crate) struct Details<E> {
     pub(crate) waited: Duration,
     pub(crate) cause: Cause,
     pub(crate) status: Status,
+    pub(crate) limit: Option<LimitStatus>,
     pub(crate) holders: Vec<Holder>,
     pub(crate) diagnosis: Diagnosis,
     pub(crate) fault: Option<Fault<E>>,
@@ -238,6 +245,12 @@ impl<E> Report<E> {
     #[must_use]
     pub fn status(&self) -> Status {
         self.0.status
+    }
+
+    /// The shared limit and the pools that held it, if that was the [cause](Cause::SharedLimit).
+    #[must_use]
+    pub fn limit(&self) -> Option<&LimitStatus> {
+        self.0.limit.as_ref()
     }
 
     /// The three longest holders, the longest first.
@@ -268,7 +281,11 @@ impl<E: StdError + 'static> fmt::Display for Report<E> {
             Cause::Connecting { oldest } => write!(f, "connects hanging for {oldest:.1?}"),
             Cause::Checking => f.write_str("connections being checked or closed"),
             Cause::Stuck => f.write_str("slots stuck in calls that overran their timeout"),
+            Cause::SharedLimit => f.write_str("the shared limit is reached"),
         }?;
+        if let Some(limit) = self.limit() {
+            write!(f, ": {limit}")?;
+        }
         write!(f, " ({status})")?;
         for (rank, holder) in self.holders().iter().enumerate() {
             write!(f, "{}{holder}", if rank == 0 { "; held " } else { ", " })?;

@@ -24,6 +24,7 @@
 //! - The pool grows while callers wait, shrinks when connections stand idle, and can lend fewer
 //!   when more would only slow the server. [`Builder`] has the limits, and [`capacity`] helps to choose
 //!   them.
+//! - Pools can share a [`Limit`], and a [`KeyedPool`] keeps one for each tenant or account.
 //! - An [`Error`] says what the pool was doing. [`Pool::diagnose`], [`Pool::stats`] and an
 //!   [`Observer`] say more.
 //!
@@ -49,6 +50,8 @@ mod core;
 mod engine;
 mod error;
 mod insight;
+mod keyed;
+mod limit;
 mod manager;
 mod policy;
 mod pool;
@@ -79,8 +82,11 @@ pub use cancel::CancelToken;
 pub use config::ConfigError;
 pub use error::{Cause, Error, InternalError, Report};
 pub use insight::{
-    Call, CloseReason, Counts, Diagnosis, Histogram, Holder, Observer, Stats, Status, Verdict,
+    Call, CloseReason, Counts, Diagnosis, Histogram, Holder, LimitStatus, Observer, Stats, Status,
+    Verdict,
 };
+pub use keyed::{Key, KeyedPool};
+pub use limit::Limit;
 pub use manager::{Failure, FnManager, Manager, Release};
 pub use policy::{Decision, Discipline, Tuning};
 pub use pool::Pool;

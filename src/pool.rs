@@ -36,11 +36,14 @@ use crate::sync;
 pub struct Pool<M: Manager>(Arc<Owner<M>>);
 
 /// Counts the handles apart from the workers and connections that also keep the engine alive.
-struct Owner<M: Manager>(Arc<Engine<M>>);
+struct Owner<M: Manager> {
+    engine: Arc<Engine<M>>,
+    drop_timeout: Duration,
+}
 
 impl<M: Manager> Drop for Owner<M> {
     fn drop(&mut self) {
-        self.0.close_on_drop();
+        self.engine.close_idle(self.drop_timeout);
     }
 }
 
@@ -50,8 +53,11 @@ impl<M: Manager> Pool<M> {
         Builder::new(manager)
     }
 
-    pub(crate) fn new(engine: Arc<Engine<M>>) -> Self {
-        Self(Arc::new(Owner(engine)))
+    pub(crate) fn new(engine: Arc<Engine<M>>, drop_timeout: Duration) -> Self {
+        Self(Arc::new(Owner {
+            engine,
+            drop_timeout,
+        }))
     }
 
     /// Borrows a connection, waiting up to [`acquire_timeout`](Builder::acquire_timeout).
@@ -213,8 +219,8 @@ impl<M: Manager> Pool<M> {
     }
 
     #[inline]
-    fn engine(&self) -> &Arc<Engine<M>> {
-        &self.0.0
+    pub(crate) fn engine(&self) -> &Arc<Engine<M>> {
+        &self.0.engine
     }
 }
 

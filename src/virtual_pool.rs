@@ -1,16 +1,18 @@
 //! Runs the core on one thread and on virtual time, for its tests and for the simulator.
 
+use std::cell::RefCell;
 use std::io;
 use std::panic::Location;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::config::Config;
-use crate::core::{self, Core, Host, Now, Request, Return, Ticket, Unfinished};
+use crate::core::{self, Core, Host, Ledger, Membership, Now, Request, Return, Ticket, Unfinished};
 use crate::engine::Idle;
 use crate::manager::Release;
 use crate::policy::Time;
 
-/// A connection and a caller are just numbers.
+/// A connection, a caller and a pool are just numbers.
 pub(crate) struct Virtual;
 
 impl Host for Virtual {
@@ -19,8 +21,15 @@ impl Host for Virtual {
     type Pool = ();
     type Waiter = usize;
     type IdleQueue = Idle<Self>;
+    type Limit = VirtualLimit;
+    type Peer = usize;
+
+    fn with_ledger<R>(limit: &VirtualLimit, visit: impl FnOnce(&mut Ledger<usize>) -> R) -> R {
+        visit(&mut limit.borrow_mut())
+    }
 }
 
+pub(crate) type VirtualLimit = Rc<RefCell<Ledger<usize>>>;
 pub(crate) type Entry = Box<core::Entry<Virtual>>;
 
 /// Takes the lock-free paths where the engine would. Its owner carries out the core's effects.
@@ -39,11 +48,13 @@ pub(crate) fn clocks(time: Time) -> Now {
 }
 
 impl VirtualPool {
-    pub(crate) fn new(config: Config, seed: u64) -> Self {
+    /// A shared limit comes with the number by which this pool is to be prompted.
+    pub(crate) fn new(config: Config, limit: Option<(VirtualLimit, usize)>, seed: u64) -> Self {
+        let share = limit.map(|(limit, me)| Membership::new(limit, me, Arc::clone(&config.name)));
         let idle = Arc::new(Idle::new(config.max_size));
         Self {
             max_waiters: config.max_waiters,
-            core: Core::new(config, Arc::clone(&idle), clocks(Time::ZERO), seed),
+            core: Core::new(config, Arc::clone(&idle), share, clocks(Time::ZERO), seed),
             idle,
         }
     }

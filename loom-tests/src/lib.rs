@@ -4,6 +4,7 @@
 
 // The library's unit tests and doctests would use loom's types outside a model.
 #![cfg(not(any(test, doctest)))]
+#![expect(dead_code, reason = "`KeyedPool` is left out")]
 
 #[path = "../../src/builder.rs"]
 mod builder;
@@ -19,6 +20,8 @@ mod engine;
 mod error;
 #[path = "../../src/insight/mod.rs"]
 mod insight;
+#[path = "../../src/limit.rs"]
+mod limit;
 #[path = "../../src/manager.rs"]
 mod manager;
 #[path = "../../src/policy/mod.rs"]
@@ -33,4 +36,4 @@ pub mod runtime;
 mod sync;
 
 pub use {builder::*, cancel::*, config::*, error::*, insight::*};
-pub use {manager::*, policy::*, pool::*, pooled::*};
+pub use {limit::*, manager::*, policy::*, pool::*, pooled::*};

@@ -9,6 +9,8 @@ use crate::policy::{Backoff, Time};
 /// Without this, a server that accepts connections and then fails every ping would have all of
 /// `min_size` replaced after each loan.
 const REFILL_PAUSE: Duration = Duration::from_millis(200);
+/// Longer than any pause between two connects.
+const FAILURE_MEMORY: Duration = Duration::from_secs(35);
 
 pub(super) struct Connector<E> {
     backoff: Backoff,
@@ -150,6 +152,12 @@ impl<E> Connector<E> {
 
     pub(super) fn has_timed_out(&self) -> bool {
         self.failure().is_some() && self.fault.is_none()
+    }
+
+    pub(super) fn has_failed_lately(&self, now: Time) -> bool {
+        self.backoff
+            .last_failure()
+            .is_some_and(|at| now < at + FAILURE_MEMORY)
     }
 
     pub(super) fn has_connected(&self) -> bool {

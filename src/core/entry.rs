@@ -208,6 +208,10 @@ impl<H: Host> Entry<H> {
         self.metadata.loans_begun() >= self.max_loans
     }
 
+    pub(super) fn idle_since(&self) -> Time {
+        self.idle_since
+    }
+
     pub(super) fn owes_reset(&self) -> bool {
         self.owes_reset
     }

@@ -2,7 +2,7 @@
 
 use std::error::Error as StdError;
 
-use super::{Entry, Gate, Slot};
+use super::{Entry, Gate, Ledger, Slot};
 use crate::error::{Error, Fault, SharedError};
 use crate::insight::Event;
 use crate::manager::Failure;
@@ -18,6 +18,13 @@ pub(crate) trait Host: Sized {
     /// Where a caller gets its answer.
     type Waiter: Clone;
     type IdleQueue: IdleQueue<Self>;
+    /// A limit that pools share.
+    type Limit;
+    /// The way to [prompt](super::Core::prompt) a pool that shares it.
+    type Peer: Clone;
+
+    /// Runs `visit` while no other pool can use the ledger.
+    fn with_ledger<R>(limit: &Self::Limit, visit: impl FnOnce(&mut Ledger<Self::Peer>) -> R) -> R;
 }
 
 /// All that the core shares with borrowers who do not take its lock.
@@ -65,6 +72,8 @@ pub(crate) struct Effects<H: Host> {
     pub(crate) wakes: Vec<(H::Waiter, Option<Answer<H>>)>,
     /// Calls into the manager. Each ends with [`Core::finish`](super::Core::finish).
     pub(crate) calls: Vec<(Slot, Task<H>)>,
+    /// Pools of the same limit that have a slot to take or to give up.
+    pub(crate) prompts: Vec<H::Peer>,
     pub(crate) events: Vec<Event>,
     /// Errors that the core is done with. Their destructors are user code.
     pub(crate) deferred_drops: Vec<SharedError>,
@@ -75,6 +84,7 @@ impl<H: Host> Default for Effects<H> {
         Self {
             wakes: Vec::new(),
             calls: Vec::new(),
+            prompts: Vec::new(),
             events: Vec::new(),
             deferred_drops: Vec::new(),
         }

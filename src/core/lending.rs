@@ -130,6 +130,9 @@ impl<H: Host> Core<H> {
         load.oldest_wait = load.oldest_wait.max(waited);
         self.sizer.on_checkout(self.now.exact, &load);
         self.meter.on_wait(waited);
+        if let Some(share) = &mut self.share {
+            share.on_progress(self.now.exact);
+        }
         let loan = Loan {
             entry,
             just_verified,
@@ -197,6 +200,7 @@ impl<H: Host> Core<H> {
 impl<H: Host> Core<H> {
     pub(super) fn on_return(&mut self, mut entry: Box<Entry<H>>, how: Return) {
         self.end_loan(&mut entry, how == Return::Released(Release::ResetIfIdle));
+        self.offer_returned(&entry);
         self.put_away(entry, Origin::Returned(how));
         if how == Return::Released(Release::Broken) {
             self.on_death();
@@ -301,10 +305,10 @@ impl<H: Host> Core<H> {
         entry.conn
     }
 
-    /// Closes idle connections while the drain counter asks for it, the stalest first.
+    /// Closes idle connections while the drain counter asks for it, the longest idle first.
     pub(super) fn pay_drain(&mut self) {
         while self.inventory.drain() > 0 {
-            let Some(entry) = (self.calls.withdraw_check()).or_else(|| self.reserve.take_stalest())
+            let Some(entry) = (self.calls.withdraw_check()).or_else(|| self.reserve.take_idlest())
             else {
                 let flushed = self.circulation.flush();
                 return self.put_away_unused(flushed);

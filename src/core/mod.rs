@@ -6,7 +6,7 @@
 //! loom checks that engine, and the simulator runs it on virtual time.
 //!
 //! The state is in parts that each own their fields. `lending` joins them for callers and returns,
-//! `supply` for the manager's calls, and `reports` only reads.
+//! `supply` for the manager's calls, `sharing` for a shared limit, and `reports` only reads.
 
 mod calls;
 mod circulation;
@@ -14,11 +14,13 @@ mod connector;
 mod entry;
 mod host;
 mod inventory;
+mod ledger;
 mod lending;
 mod loans;
 mod placement;
 mod reports;
 mod reserve;
+mod sharing;
 mod slots;
 mod supply;
 #[cfg(test)]
@@ -36,10 +38,12 @@ pub(crate) use entry::{Caller, Entry};
 pub(crate) use host::{Answer, Clock, Effects, Host, IdleQueue, Loan, Now, Outcome, Task};
 pub(crate) use inventory::Slot;
 use inventory::{Epoch, Inventory};
+pub(crate) use ledger::Ledger;
 use loans::Loans;
 use placement::Origin;
 pub(crate) use placement::Return;
 use reserve::Reserve;
+pub(crate) use sharing::Membership;
 use slots::Phase;
 pub(crate) use waiters::Ticket;
 use waiters::Waiters;
@@ -62,6 +66,7 @@ pub(crate) struct Core<H: Host> {
     calls: Calls<H>,
     connector: Connector<H::Error>,
     loans: Loans<H>,
+    share: Option<Box<Membership<H>>>,
     sizer: Sizer,
     meter: Meter,
     rng: fastrand::Rng,
@@ -96,7 +101,13 @@ pub(crate) enum Wake {
 }
 
 impl<H: Host> Core<H> {
-    pub(crate) fn new(config: Config, idle: Arc<H::IdleQueue>, now: Now, seed: u64) -> Self {
+    pub(crate) fn new(
+        config: Config,
+        idle: Arc<H::IdleQueue>,
+        share: Option<Membership<H>>,
+        now: Now,
+        seed: u64,
+    ) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         Self {
             now,
@@ -109,6 +120,7 @@ impl<H: Host> Core<H> {
             calls: Calls::new(&config),
             connector: Connector::new(rng.u64(..)),
             loans: Loans::new(config.long_hold),
+            share: share.map(Box::new),
             sizer: Sizer::new(config.sizing(), now.exact),
             meter: Meter::new(config.target_wait, now.exact),
             rng,
@@ -119,7 +131,8 @@ impl<H: Host> Core<H> {
 
     /// Every request is answered exactly once, in the effects of this step or of a later one.
     pub(crate) fn get(&mut self, now: Now, request: Request<H>) -> Ticket {
-        self.step(now, |core| core.admit(request))
+        let is_return = request.rejected.is_some();
+        self.step_as(now, is_return, |core| core.admit(request))
     }
 
     /// After any reason but [`Wake::Woken`], the waiter's answer is on its way.
@@ -156,6 +169,13 @@ impl<H: Host> Core<H> {
     /// Takes the outcome of a call from [`Effects::calls`].
     pub(crate) fn finish(&mut self, now: Now, slot: Slot, outcome: Outcome<H>) {
         self.step(now, |core| core.on_outcome(slot, outcome));
+    }
+
+    /// Follows [`Effects::prompts`].
+    pub(crate) fn prompt(&mut self, now: Now) {
+        self.step(now, |core| {
+            core.share.iter_mut().for_each(|share| share.on_prompt())
+        });
     }
 
     /// A thread for the calls or the timer did not start.
@@ -200,6 +220,7 @@ impl<H: Host> Core<H> {
             self.waiters.next_deadline(),
             self.connector.next_deadline(),
             self.loans.next_deadline(),
+            (self.share.as_ref()).map_or(Time::NEVER, |share| share.next_deadline()),
             self.sizer.next_tick(&self.load()),
         ];
         deadlines.into_iter().fold(Time::NEVER, Time::min)
@@ -250,6 +271,14 @@ impl<H: Host> Core<H> {
     }
 
     fn step<R>(&mut self, now: Now, event: impl FnOnce(&mut Self) -> R) -> R {
+        self.step_as(now, true, event)
+    }
+
+    /// A step that brings no connection has nothing to offer to a shared limit.
+    fn step_as<R>(&mut self, now: Now, may_bring: bool, event: impl FnOnce(&mut Self) -> R) -> R {
+        if let Some(share) = self.share.as_mut().filter(|_| may_bring) {
+            share.on_change();
+        }
         self.now = now;
         self.meter.advance(now.exact);
         self.connector.begin_step();
@@ -263,6 +292,7 @@ impl<H: Host> Core<H> {
     fn settle(&mut self) {
         self.pay_drain();
         self.serve(None);
+        self.offer_idle_connections();
         self.start_resets();
         // A waiter that is about to find a connection needs nothing new. Its own step comes soon.
         if !self.waiters.is_fetching(self.now.exact) {
@@ -270,6 +300,7 @@ impl<H: Host> Core<H> {
             self.refuse_impatient();
         }
         self.start_background_work();
+        self.report_to_limit();
 
         let decisions = self.sizer.decisions().map(Event::Decision);
         self.effects.events.extend(decisions);
@@ -283,9 +314,10 @@ impl<H: Host> Core<H> {
         }
         let nobody_sleeps = self.waiters.is_empty() || self.waiters.is_fetching(self.now.exact);
         let under_ceiling = self.inventory[Phase::Circulating] <= self.sizer.lendable();
+        let unwanted = !self.share.as_ref().is_some_and(|share| share.is_watching());
         Gate::new(
             self.waiters.overtake_until(),
-            nobody_sleeps && under_ceiling,
+            nobody_sleeps && under_ceiling && unwanted,
         )
     }
 

@@ -69,6 +69,13 @@ impl<H: Host> Core<H> {
         (held, held - slots[Phase::Circulating] - slots.stuck())
     }
 
+    /// Whether a new pool would do as well as this one. A recent failure is worth remembering,
+    /// since it paces the next connects.
+    pub(crate) fn is_blank(&self, now: Now) -> bool {
+        let is_empty = self.inventory.held() == 0 && !self.calls.are_under_way();
+        is_empty && (self.closed || !self.connector.has_failed_lately(now.exact))
+    }
+
     /// Why a caller gets no connection.
     pub(super) fn report(&mut self, waited: Duration) -> Report<H::Error> {
         // A caller has just looked, so all that circulate are lent, and need not be counted.
@@ -80,6 +87,9 @@ impl<H: Host> Core<H> {
             waited,
             cause,
             status,
+            limit: (self.share.as_ref())
+                .filter(|_| cause == Cause::SharedLimit)
+                .map(|share| share.status()),
             holders: holders.longest.clone(),
             diagnosis: self.diagnosis(status, holders, true),
             fault: self.connector.fault().filter(|_| blames_connects),
@@ -119,6 +129,8 @@ impl<H: Host> Core<H> {
             Cause::Throttled
         } else if slots.open() >= slots.max() {
             Cause::Checking
+        } else if self.is_at_limit() && slots[Phase::Opening] == 0 {
+            Cause::SharedLimit
         } else if self.connector.fault().is_some() {
             Cause::ConnectsFailing
         } else if let Some(oldest) = self.calls.longest_connect(self.now.exact).max(timed_out) {
@@ -130,6 +142,10 @@ impl<H: Host> Core<H> {
         }
     }
 
+    fn is_at_limit(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.is_refused())
+    }
+
     fn diagnosis(&self, status: Status, holders: Holders, turning_away: bool) -> Diagnosis {
         let calls = &self.calls;
         self.meter.diagnose(&Snapshot {
@@ -137,6 +153,7 @@ impl<H: Host> Core<H> {
             holders,
             oldest_wait: self.waiters.oldest_wait(self.now.exact),
             closed: self.closed,
+            at_limit: self.is_at_limit(),
             lacks_threads: self.connector.lacks_threads() && calls.are_under_way(),
             failure: self.connector.failure(),
             connects_hang: calls.longest_connect(self.now.exact) >= Some(calls.connect_patience()),

@@ -12,6 +12,7 @@ type Key = (Time, Slot);
 pub(super) struct Reserve<H: Host> {
     entries: BTreeMap<Key, Box<Entry<H>>>,
     by_upkeep: BTreeSet<(Time, Key)>,
+    by_idleness: BTreeSet<(Time, Key)>,
 }
 
 impl<H: Host> Reserve<H> {
@@ -19,6 +20,7 @@ impl<H: Host> Reserve<H> {
         Self {
             entries: BTreeMap::new(),
             by_upkeep: BTreeSet::new(),
+            by_idleness: BTreeSet::new(),
         }
     }
 
@@ -29,6 +31,7 @@ impl<H: Host> Reserve<H> {
     pub(super) fn park(&mut self, entry: Box<Entry<H>>) {
         let key = (entry.good_until(), entry.slot());
         self.by_upkeep.insert((entry.upkeep_at(), key));
+        self.by_idleness.insert((entry.idle_since(), key));
         self.entries.insert(key, entry);
     }
 
@@ -41,8 +44,14 @@ impl<H: Host> Reserve<H> {
         self.take(*self.entries.last_key_value()?.0)
     }
 
-    pub(super) fn take_stalest(&mut self) -> Option<Box<Entry<H>>> {
-        self.take(*self.entries.first_key_value()?.0)
+    /// Takes the one whose last loan ended the longest ago.
+    pub(super) fn take_idlest(&mut self) -> Option<Box<Entry<H>>> {
+        self.take(self.by_idleness.first()?.1)
+    }
+
+    /// When that was.
+    pub(super) fn idle_since(&self) -> Option<Time> {
+        self.by_idleness.first().map(|&(since, _)| since)
     }
 
     /// Takes one that is due for a close or a ping.
@@ -54,6 +63,7 @@ impl<H: Host> Reserve<H> {
     /// Takes all, the freshest first.
     pub(super) fn take_all(&mut self) -> impl Iterator<Item = Box<Entry<H>>> + use<H> {
         self.by_upkeep.clear();
+        self.by_idleness.clear();
         mem::take(&mut self.entries).into_values().rev()
     }
 
@@ -64,6 +74,7 @@ impl<H: Host> Reserve<H> {
     fn take(&mut self, key: Key) -> Option<Box<Entry<H>>> {
         let entry = self.entries.remove(&key)?;
         self.by_upkeep.remove(&(entry.upkeep_at(), key));
+        self.by_idleness.remove(&(entry.idle_since(), key));
         Some(entry)
     }
 }

@@ -105,9 +105,11 @@ impl<H: Host> Core<H> {
             .min(most.saturating_sub(connects.all()))
             .min(self.calls.free_workers(priority));
         for started in 0..allowed {
-            let Some(slot) = self.inventory.take_slot() else {
+            self.inventory.cancel_drain();
+            if self.inventory.held() >= self.inventory.max() || !self.take_shared_slot(priority) {
                 return started;
-            };
+            }
+            let slot = self.inventory.take_slot().expect("there is room");
             self.start(slot, Kind::Connect, priority, Task::Connect);
         }
         allowed
@@ -163,6 +165,9 @@ impl<H: Host> Core<H> {
         let slots = &self.inventory;
         let reach = match self.connector.backing_off(self.now.exact) {
             Some(Failure::Permanent | Failure::ServerFull) if slots.open() > 0 => slots.open(),
+            _ if (self.share.as_ref()).is_some_and(|share| share.waits_for_borrowers()) => {
+                slots.staying()
+            }
             _ => slots.max().saturating_sub(slots.stuck()),
         };
         let unlent = reach.saturating_sub(slots[Phase::Circulating]);

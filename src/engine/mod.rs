@@ -10,6 +10,7 @@ mod jobs;
 mod mailbox;
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -21,16 +22,17 @@ pub(crate) use idle::Idle;
 use mailbox::Mailbox;
 
 use crate::config::Config;
-use crate::core::{self, Answer, Clock, Core, Host, Now};
+use crate::core::{self, Answer, Clock, Core, Host, Ledger, Membership, Now};
 use crate::error::Error;
 use crate::insight::{Diagnosis, Holder, Observers, Outbox, Stats, Status};
+use crate::limit::Limit;
 use crate::manager::Manager;
 use crate::policy::Time;
 use crate::runtime::{Alarm, Runtime};
 use crate::sync::{self, Condvar, Gauge, Mutex};
 
 /// The longest that dropping a pool waits for its idle connections to close.
-const DROP_TIMEOUT: Duration = Duration::from_millis(250);
+pub(crate) const DROP_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The engine as the core sees it.
 pub(crate) struct Threads<M>(PhantomData<M>);
@@ -41,6 +43,13 @@ impl<M: Manager> Host for Threads<M> {
     type Pool = Handle<M>;
     type Waiter = Arc<Mailbox<Answer<Self>>>;
     type IdleQueue = Idle<Self>;
+    type Limit = Limit;
+    type Peer = Weak<dyn Peer>;
+
+    /// A pool's lock is taken before its limit's, and never after.
+    fn with_ledger<R>(limit: &Limit, visit: impl FnOnce(&mut Ledger<Self::Peer>) -> R) -> R {
+        visit(&mut limit.0.lock())
+    }
 }
 
 pub(crate) type Entry<M> = core::Entry<Threads<M>>;
@@ -92,24 +101,33 @@ struct State<M: Manager> {
 }
 
 impl<M: Manager> Engine<M> {
-    pub(crate) fn new(manager: M, config: Config, observers: Observers) -> Arc<Self> {
+    pub(crate) fn new(
+        manager: M,
+        config: Config,
+        observers: Observers,
+        limit: Option<Limit>,
+    ) -> Arc<Self> {
         let idle = Arc::new(Idle::new(config.max_size));
-        let state = State {
-            core: Core::new(config.clone(), Arc::clone(&idle), now(), sync::seed()),
-            outbox: Outbox::default(),
-            alarm: Time::NEVER,
-            watchers: 0,
-        };
-        Arc::new_cyclic(|me| Self {
-            me: me.clone(),
-            manager,
-            config,
-            observers,
-            runtime: Runtime::current(),
-            idle,
-            state: Mutex::new(state),
-            stepped: Condvar::new(),
-            closed: Gauge::new(false),
+        Arc::new_cyclic(|me: &Weak<Self>| {
+            let join = |limit| Membership::new(limit, me.clone() as _, Arc::clone(&config.name));
+            let (share, seed) = (limit.map(join), sync::seed());
+            let state = State {
+                core: Core::new(config.clone(), Arc::clone(&idle), share, now(), seed),
+                outbox: Outbox::default(),
+                alarm: Time::NEVER,
+                watchers: 0,
+            };
+            Self {
+                me: me.clone(),
+                manager,
+                config,
+                observers,
+                runtime: Runtime::current(),
+                idle,
+                state: Mutex::new(state),
+                stepped: Condvar::new(),
+                closed: Gauge::new(false),
+            }
         })
     }
 
@@ -118,20 +136,31 @@ impl<M: Manager> Engine<M> {
     }
 
     fn locked<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<M>, Now) -> R) -> R {
-        let (result, started) = self.try_locked(change);
-        started.unwrap_or_else(|error| self.on_no_thread(error));
+        let (result, prompts) = self.locked_alone(change);
+        prompt_all(prompts);
         result
+    }
+
+    /// Returns the other pools that are yet to be prompted.
+    fn locked_alone<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State<M>, Now) -> R,
+    ) -> (R, Prompts) {
+        let mut prompts = Vec::new();
+        let (result, started) = self.try_locked(change, &mut prompts);
+        if let Err(error) = started {
+            let _ = self.try_locked(|state, now| state.core.no_thread(now, error), &mut prompts);
+            // It may have been the timer's thread, so the next step sets the alarm again.
+            self.state.lock().alarm = Time::NEVER;
+        }
+        (result, prompts)
     }
 
     /// A worker that cannot start another tells no pool, so one that must explain itself asks.
     fn check_threads(self: &Arc<Self>) {
-        (self.runtime.submit(Vec::new())).unwrap_or_else(|error| self.on_no_thread(error));
-    }
-
-    fn on_no_thread(self: &Arc<Self>, error: io::Error) {
-        let _ = self.try_locked(|state, now| state.core.no_thread(now, error));
-        // It may have been the timer's thread, so the next step sets the alarm again.
-        self.state.lock().alarm = Time::NEVER;
+        if let Err(error) = self.runtime.submit(Vec::new()) {
+            self.step(|core, now| core.no_thread(now, error));
+        }
     }
 
     /// Changes the state under the lock, and then carries out the effects. Those fail if a thread
@@ -139,6 +168,7 @@ impl<M: Manager> Engine<M> {
     fn try_locked<R>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut State<M>, Now) -> R,
+        prompts: &mut Prompts,
     ) -> (R, io::Result<()>) {
         let mut state = self.state.lock();
         let result = change(&mut state, now());
@@ -156,6 +186,7 @@ impl<M: Manager> Engine<M> {
         let is_watched = state.watchers > 0;
         drop(state);
 
+        prompts.append(&mut effects.prompts);
         for (mailbox, answer) in effects.wakes {
             mailbox.wake(answer);
         }
@@ -210,8 +241,13 @@ impl<M: Manager> Engine<M> {
         self.status()
     }
 
-    pub(crate) fn close_on_drop(self: &Arc<Self>) {
-        self.shut_down(DROP_TIMEOUT, |(_, in_calls)| in_calls);
+    pub(crate) fn is_blank(&self) -> bool {
+        self.state.lock().core.is_blank(now())
+    }
+
+    /// As [`close`](Self::close), but does not wait for lent connections.
+    pub(crate) fn close_idle(self: &Arc<Self>, timeout: Duration) {
+        self.shut_down(timeout, |(_, in_calls)| in_calls);
     }
 
     /// Closes the pool, and waits until no slots remain and all events are delivered.
@@ -252,6 +288,35 @@ impl<M: Manager> Alarm for Engine<M> {
             state.alarm = Time::NEVER;
             state.core.tick(now);
         });
+    }
+}
+
+/// A pool that shares a limit, whatever its manager.
+pub(crate) trait Peer: Send + Sync {
+    fn prompt(self: Arc<Self>) -> Prompts;
+}
+
+type Prompts = Vec<Weak<dyn Peer>>;
+
+impl<M: Manager> Peer for Engine<M> {
+    fn prompt(self: Arc<Self>) -> Prompts {
+        let handle = Handle(Some(self));
+        (handle
+            .engine()
+            .locked_alone(|state, now| state.core.prompt(now)))
+        .1
+    }
+}
+
+/// Prompts these pools, and then those that they name, one lock at a time.
+pub(crate) fn prompt_all(prompts: Prompts) {
+    let mut queue = VecDeque::from(prompts);
+    while let Some(peer) = queue.pop_front() {
+        for next in peer.upgrade().map(Peer::prompt).unwrap_or_default() {
+            if !queue.iter().any(|queued| queued.ptr_eq(&next)) {
+                queue.push_back(next);
+            }
+        }
     }
 }
 

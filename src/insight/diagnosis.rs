@@ -48,6 +48,8 @@ pub enum Verdict {
     Churning,
     /// The congestion guard lends fewer than `max_size`, and that is why callers wait.
     Throttled,
+    /// Callers wait for a slot of the [`Limit`](crate::Limit) that the pool shares.
+    LimitReached,
     /// The system will not start a thread for the pool's calls.
     NoThreads,
     /// The pool is closed.
@@ -67,6 +69,7 @@ impl Verdict {
         Self::ServerFull,
         Self::Churning,
         Self::Throttled,
+        Self::LimitReached,
         Self::NoThreads,
         Self::Closed,
     ];
@@ -86,6 +89,7 @@ impl fmt::Display for Verdict {
             Self::ServerFull => "server_full",
             Self::Churning => "churning",
             Self::Throttled => "throttled",
+            Self::LimitReached => "limit_reached",
             Self::NoThreads => "no_threads",
             Self::Closed => "closed",
         })
@@ -191,6 +195,8 @@ pub(crate) struct Snapshot {
     pub(crate) oldest_wait: Duration,
     pub(crate) closed: bool,
     pub(crate) lacks_threads: bool,
+    /// Whether a shared limit has just refused it a slot.
+    pub(crate) at_limit: bool,
     /// How the last connect failed, if it did.
     pub(crate) failure: Option<Failure>,
     /// Whether a connect has run for far longer than usual.
@@ -267,6 +273,7 @@ impl Evidence {
             Some(Failure::ServerFull) => Verdict::ServerFull,
             Some(_) if status.open < status.max_size => Verdict::ServerUnreachable,
             _ if status.stuck > 0 => Verdict::ServerUnreachable,
+            _ if at_risk && snapshot.at_limit && status.opening == 0 => Verdict::LimitReached,
             _ if crowded && holders.median >= too_long && !self.holds_have_grown() => {
                 Verdict::HeldTooLong
             }
@@ -368,6 +375,11 @@ impl fmt::Display for Diagnosis {
                 "throttled: {late}, and the congestion guard lends {} of {}, as more got no more \
                  done; look at the server",
                 status.ceiling, status.max_size
+            ),
+            Verdict::LimitReached => write!(
+                f,
+                "limit reached: {late}, as other pools hold the shared limit; \
+                 raise it if the server has room"
             ),
             Verdict::NoThreads => f.write_str(
                 "no threads: the system will not start one; raise its limit on threads or memory",

@@ -51,6 +51,16 @@ impl Histogram {
         self.max = self.max.max(time);
     }
 
+    pub(super) fn add(&mut self, other: &Self) {
+        self.counts
+            .resize(self.counts.len().max(other.counts.len()), 0);
+        for (count, more) in self.counts.iter_mut().zip(&other.counts) {
+            *count += more;
+        }
+        self.sum = self.sum.saturating_add(other.sum);
+        self.max = self.max.max(other.max);
+    }
+
     /// How many times were recorded.
     #[must_use]
     pub fn count(&self) -> u64 {

@@ -15,4 +15,4 @@ pub use histogram::Histogram;
 pub(crate) use logger::{Chain, OneLine};
 pub(crate) use meter::Meter;
 pub use observer::{Call, CloseReason, Holder, Observer};
-pub use stats::{Counts, Stats, Status};
+pub use stats::{Counts, LimitStatus, Stats, Status};

@@ -66,6 +66,32 @@ impl fmt::Display for Status {
     }
 }
 
+/// A shared limit's gauges at one moment, from [`Limit::status`](crate::Limit::status).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LimitStatus {
+    /// All that counts against `max_size`, in all pools.
+    pub size: usize,
+    /// The limit on `size`.
+    pub max_size: usize,
+    /// Calls that overran their timeout and are excused from `max_size`.
+    pub abandoned: usize,
+    /// How many pools hold or need a slot.
+    pub pools: usize,
+    /// Whether a pool's callers wait for a slot.
+    pub is_contended: bool,
+    /// The names of the three pools that hold the most, and how many they hold.
+    pub largest: Vec<(String, usize)>,
+}
+
+/// Such as `40 of 40 slots taken, 30 by "orders", 10 by "reports"`.
+impl fmt::Display for LimitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} slots taken", self.size, self.max_size)?;
+        (self.largest.iter()).try_for_each(|(name, held)| write!(f, ", {held} by {name:?}"))
+    }
+}
+
 /// How often things happened. All are exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -110,24 +136,29 @@ impl Counts {
     }
 }
 
+impl Counts {
+    fn combine(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        let both = |count: fn(&Self) -> u64| combine(count(&self), count(&other));
+        let closes = std::array::from_fn(|i| combine(self.closes.0[i], other.closes.0[i]));
+        Self {
+            checkouts: both(|c| c.checkouts),
+            timeouts: both(|c| c.timeouts),
+            refusals: both(|c| c.refusals),
+            shed: both(|c| c.shed),
+            cancellations: both(|c| c.cancellations),
+            connects: both(|c| c.connects),
+            connect_failures: both(|c| c.connect_failures),
+            abandoned: both(|c| c.abandoned),
+            closes: Closes(closes),
+        }
+    }
+}
+
 impl Sub for Counts {
     type Output = Self;
 
     fn sub(self, earlier: Self) -> Self {
-        let since = |count: fn(&Self) -> u64| count(&self).saturating_sub(count(&earlier));
-        Self {
-            checkouts: since(|c| c.checkouts),
-            timeouts: since(|c| c.timeouts),
-            refusals: since(|c| c.refusals),
-            shed: since(|c| c.shed),
-            cancellations: since(|c| c.cancellations),
-            connects: since(|c| c.connects),
-            connect_failures: since(|c| c.connect_failures),
-            abandoned: since(|c| c.abandoned),
-            closes: Closes(std::array::from_fn(|i| {
-                self.closes.0[i].saturating_sub(earlier.closes.0[i])
-            })),
-        }
+        self.combine(earlier, u64::saturating_sub)
     }
 }
 
@@ -169,6 +200,33 @@ impl Stats {
     pub fn occupancy(&self) -> f64 {
         let capacity = self.elapsed.as_secs_f64() * self.status.max_size as f64;
         self.hold.sum().as_secs_f64() / capacity.max(f64::MIN_POSITIVE)
+    }
+
+    /// Adds the distributions and counts of another pool.
+    pub(crate) fn add_history(&mut self, other: &Self) {
+        self.wait.add(&other.wait);
+        self.hold.add(&other.hold);
+        self.connect.add(&other.connect);
+        self.check.add(&other.check);
+        self.counts = self.counts.combine(other.counts, u64::saturating_add);
+    }
+
+    /// Adds its counts of connections and callers, and keeps the higher of each average.
+    pub(crate) fn add_gauges(&mut self, other: &Self) {
+        let (ours, theirs) = (&mut self.status, other.status);
+        ours.size += theirs.size;
+        ours.open += theirs.open;
+        ours.idle += theirs.idle;
+        ours.in_use += theirs.in_use;
+        ours.checking += theirs.checking;
+        ours.opening += theirs.opening;
+        ours.closing += theirs.closing;
+        ours.stuck += theirs.stuck;
+        ours.abandoned += theirs.abandoned;
+        ours.waiting += theirs.waiting;
+        self.oldest_wait = self.oldest_wait.max(other.oldest_wait);
+        self.pressure = self.pressure.max(other.pressure);
+        self.idleness = self.idleness.max(other.idleness);
     }
 }
 

@@ -88,6 +88,10 @@ impl Backoff {
         self.streak.map(|streak| streak.kind)
     }
 
+    pub(crate) fn last_failure(&self) -> Option<Time> {
+        self.streak.map(|streak| streak.last)
+    }
+
     /// Whether connects may run side by side.
     pub(crate) fn is_proven(&self) -> bool {
         self.trusted && self.streak.is_none()

@@ -4,6 +4,7 @@
 
 // The library's unit tests and doctests run in its own package.
 #![cfg(not(any(test, doctest)))]
+#![expect(dead_code, reason = "`KeyedPool` is left out")]
 
 #[path = "../../../src/builder.rs"]
 mod builder;
@@ -19,6 +20,8 @@ mod engine;
 mod error;
 #[path = "../../../src/insight/mod.rs"]
 mod insight;
+#[path = "../../../src/limit.rs"]
+mod limit;
 #[path = "../../../src/manager.rs"]
 mod manager;
 #[path = "../../../src/policy/mod.rs"]
@@ -37,4 +40,4 @@ mod virtual_pool;
 pub mod model;
 
 pub use {builder::*, cancel::*, config::*, error::*, insight::*};
-pub use {manager::*, policy::*, pool::*, pooled::*};
+pub use {limit::*, manager::*, policy::*, pool::*, pooled::*};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use simulator::model::healthy::Genes;
-use simulator::model::{Outcome, Snapshot, Strategy, random, simulate, table, verdicts};
+use simulator::model::{Outcome, Scenario, Snapshot, Strategy, random, simulate, table, verdicts};
 
 const SEED: u64 = 1000;
 
@@ -119,6 +119,60 @@ fn by_default_awkward_loads_are_served_as_by_a_fixed_pool() {
         assert!(
             ours + 20.0 >= 0.95 * fixed,
             "{ours}, not {fixed}: {scenario:?}"
+        );
+    }
+}
+
+/// Pools under a limit that is also the server's.
+fn sharing(limit: usize, pools: usize, rate: f64) -> Scenario {
+    Scenario {
+        pools,
+        limit: Some(limit),
+        max_connections: limit,
+        max: 20,
+        connect: Duration::from_millis(5),
+        deadline: Duration::from_secs(10),
+        ..Scenario::new("sharing", rate, 5.0, 1.0..10.0)
+    }
+}
+
+#[test]
+fn three_hundred_tenants_are_all_served_by_a_server_that_allows_forty() {
+    let tenants = Scenario {
+        skew: 1.0,
+        ..sharing(40, 300, 400.0)
+    };
+    let outcome = simulate(&tenants, Strategy::Unguarded, SEED);
+    assert_eq!((outcome.turned_away, outcome.refused_connects), (0.0, 0.0));
+    assert!(
+        outcome.served > 20_000.0 && outcome.p99_wait < 20.0,
+        "{}",
+        outcome.p99_wait
+    );
+}
+
+#[test]
+fn busy_pools_starve_no_quiet_one_and_seldom_trade_connections() {
+    for (limit, busy) in [(8, 4), (10, 4), (4, 4), (4, 6)] {
+        let crowded = Scenario {
+            threads: 8,
+            quiet_pools: 1,
+            ..sharing(limit, busy + 1, 2.0)
+        };
+        let outcome = simulate(&crowded, Strategy::Unguarded, SEED);
+        let (waited, connects, served) =
+            (outcome.worst_quiet_wait, outcome.connects, outcome.served);
+        let figures =
+            format!("{limit} for {busy}: {waited} ms, {connects} connects, {served} loans");
+        assert_eq!((outcome.turned_away, outcome.refused_connects), (0.0, 0.0));
+        // If no pool has two connections, one gives up its last only after twenty connects' time.
+        assert!(
+            waited < if limit > busy { 30.0 } else { 350.0 },
+            "{figures}"
+        );
+        assert!(
+            connects < served / 15.0 && served > 1450.0 * limit as f64,
+            "{figures}"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! A stand-in for the library's `runtime` module: a queue of jobs and one alarm, which the model
+//! A stand-in for the library's `runtime` module: a queue of jobs and the pools' alarms, which the model
 //! drives. The real workers and timer are here too, to be checked on their own.
 
 #[path = "../../../src/runtime/timer.rs"]
@@ -24,8 +24,8 @@ use crate::sync::{self, Condvar, Mutex, clock};
 pub(crate) struct Runtime {
     queue: Mutex<Queue>,
     queue_changed: Condvar,
-    /// A model has one pool.
-    alarm: Mutex<Option<(Time, Weak<dyn Alarm>)>>,
+    /// One for each pool, in the order in which they were first set.
+    alarms: Mutex<Vec<(Time, Weak<dyn Alarm>)>>,
 }
 
 #[derive(Default)]
@@ -61,13 +61,22 @@ impl Runtime {
     }
 
     pub(crate) fn set_alarm(&self, alarm: Weak<dyn Alarm>, time: Time) -> io::Result<()> {
-        let mut set = self.alarm.lock();
-        *set = Some((set.as_ref().map_or(time, |old| old.0.min(time)), alarm));
+        let mut alarms = self.alarms.lock();
+        match alarms.iter_mut().find(|(_, set)| set.ptr_eq(&alarm)) {
+            Some((old, _)) => *old = time.min(*old),
+            None => alarms.push((time, alarm)),
+        }
         Ok(())
     }
 
-    pub(crate) fn cancel_alarm(&self, _alarm: Weak<dyn Alarm>) {
-        *self.alarm.lock() = None;
+    pub(crate) fn cancel_alarm(&self, alarm: Weak<dyn Alarm>) {
+        self.alarms.lock().retain(|(_, set)| !set.ptr_eq(&alarm));
+    }
+
+    fn take_due(&self, end: Time) -> Option<(Time, Weak<dyn Alarm>)> {
+        let mut alarms = self.alarms.lock();
+        let first = (0..alarms.len()).min_by_key(|&place| alarms[place].0)?;
+        (alarms[first].0 <= end).then(|| alarms.remove(first))
     }
 }
 
@@ -90,8 +99,7 @@ pub fn add_worker() {
 /// Lets `span` go by, and acts as the pool's timer meanwhile.
 pub fn pass(span: Duration) {
     let end = clock::after(span);
-    let take_due = || RUNTIME.alarm.lock().take_if(|(time, _)| *time <= end);
-    while let Some((time, alarm)) = take_due() {
+    while let Some((time, alarm)) = RUNTIME.take_due(end) {
         clock::advance_to(time);
         if let Some(alarm) = alarm.upgrade() {
             act_as(Role::Shared, || alarm.ring());

@@ -6,6 +6,7 @@ mod drain;
 mod failed_connects;
 mod fast_path;
 mod rig;
+mod sharing;
 mod timer;
 mod wake_ups;
 mod workers;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use loom_tests::model::{Latch, Shared, Task, race, settle, spawn};
 use loom_tests::runtime::{Role, role};
-use loom_tests::{Builder, Error, Manager, Pool, Pooled, Release};
+use loom_tests::{Builder, Error, Limit, Manager, Pool, Pooled, Release};
 
 pub const FOREVER: Duration = Duration::MAX;
 /// How long a waiter may be overtaken.
@@ -115,7 +115,22 @@ impl Rig {
     }
 
     pub fn with(size: usize, adjust: impl FnOnce(Builder<Fake>) -> Builder<Fake>) -> Self {
-        let server = Arc::default();
+        Self::on(Arc::default(), size, adjust)
+    }
+
+    /// Two pools on one server, which share a limit of `size`.
+    pub fn pair(size: usize) -> (Limit, [Self; 2]) {
+        let (limit, server) = (Limit::new(size), Arc::default());
+        let rig = |()| Self::on(Arc::clone(&server), size, |pool| pool.limit(&limit));
+        let rigs = [(); 2].map(rig);
+        (limit, rigs)
+    }
+
+    fn on(
+        server: Arc<Shared<Server>>,
+        size: usize,
+        adjust: impl FnOnce(Builder<Fake>) -> Builder<Fake>,
+    ) -> Self {
         let builder = Pool::builder(Fake(Arc::clone(&server)))
             .min_size(size)
             .max_size(size)

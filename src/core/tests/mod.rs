@@ -2,6 +2,7 @@
 
 mod properties;
 mod rules;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,7 +15,7 @@ use crate::error::{Error, Fault};
 use crate::insight::Status;
 use crate::manager::{Failure, Release};
 use crate::policy::Time;
-use crate::virtual_pool::{Entry, Virtual, VirtualPool, clocks};
+use crate::virtual_pool::{Entry, Virtual, VirtualLimit, VirtualPool, clocks};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -30,6 +31,8 @@ struct Rig {
     loans: Vec<Entry>,
     /// In the order in which they started. A connect comes with the connection that it opens.
     calls: Vec<(Slot, Task<Virtual>, u64)>,
+    /// The pools that it has asked to have prompted.
+    prompts: Vec<usize>,
     connects: u64,
     /// What the server has, from the start of a connect to the end of a close.
     server: BTreeSet<u64>,
@@ -41,8 +44,12 @@ struct Rig {
 
 impl Rig {
     fn new(config: Config) -> Self {
+        Self::sharing(config, None)
+    }
+
+    fn sharing(config: Config, limit: Option<(VirtualLimit, usize)>) -> Self {
         Self {
-            pool: VirtualPool::new(config, 0),
+            pool: VirtualPool::new(config, limit, 0),
             now: Time::ZERO,
             callers: 0,
             waiting: BTreeMap::new(),
@@ -50,6 +57,7 @@ impl Rig {
             errors: Vec::new(),
             loans: Vec::new(),
             calls: Vec::new(),
+            prompts: Vec::new(),
             connects: 0,
             server: BTreeSet::new(),
             dirty: BTreeSet::new(),
@@ -177,6 +185,7 @@ impl Rig {
 
     fn take_effects(&mut self) {
         let effects = self.pool.core.take_effects();
+        self.prompts.extend(effects.prompts);
         for (caller, answer) in effects.wakes {
             let Some(answer) = answer else {
                 self.woken.insert(caller);

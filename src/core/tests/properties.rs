@@ -19,7 +19,7 @@ fn span(rng: &mut Rng) -> Duration {
     Duration::from_micros(10_f64.powf(1.0 + 6.0 * rng.f64()) as u64)
 }
 
-fn config(rng: &mut Rng) -> Config {
+pub(super) fn config(rng: &mut Rng) -> Config {
     let max_size = rng.usize(1..12);
     let mut maybe = |least| rng.bool().then(|| least + span(rng));
     let [keepalive, max_lifetime, long_hold] = [20 * MS, 1000 * MS, MS].map(&mut maybe);
@@ -51,7 +51,7 @@ fn config(rng: &mut Rng) -> Config {
 }
 
 /// One event. A call hangs for as long as it is not picked.
-fn disturb(rig: &mut Rig, rng: &mut Rng, trouble: f64) {
+pub(super) fn disturb(rig: &mut Rig, rng: &mut Rng, trouble: f64) {
     use {Failure::*, Release::*};
     let now = clocks(rig.now);
     let caller = rng.choice(rig.waiting.keys().copied());

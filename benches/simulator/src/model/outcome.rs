@@ -20,8 +20,12 @@ pub struct Outcome {
     pub open: f64,
     pub open_at_end: f64,
     pub connects: f64,
+    /// How many found the server full.
+    pub refused_connects: f64,
     /// In milliseconds. A caller who gave up counts with the time that they had waited.
     pub p99_wait: f64,
+    /// The longest wait in a quiet pool, in milliseconds.
+    pub worst_quiet_wait: f64,
     /// The first pool at even steps through the whole run. Empty in a mean.
     pub trace: Vec<Snapshot>,
 }
@@ -51,6 +55,8 @@ impl Outcome {
             open_at_end: mean(|run| run.open_at_end),
             connects: mean(|run| run.connects),
             p99_wait: mean(|run| run.p99_wait),
+            refused_connects: mean(|run| run.refused_connects),
+            worst_quiet_wait: mean(|run| run.worst_quiet_wait),
             trace: Vec::new(),
         }
     }

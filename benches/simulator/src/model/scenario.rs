@@ -33,8 +33,14 @@ pub struct Scenario {
     pub curve: Curve,
     /// The server refuses any more.
     pub max_connections: usize,
-    /// How many pools share the server. Each has the whole load.
+    /// How many pools share the server.
     pub pools: usize,
+    /// The nth pool has the arrival rate ÷ n to this power.
+    pub skew: f64,
+    /// How many of the first pools have no threads.
+    pub quiet_pools: usize,
+    /// A limit that all pools share.
+    pub limit: Option<usize>,
     pub min: usize,
     pub max: usize,
     /// Whether `min` connections are open at the start.
@@ -139,6 +145,9 @@ impl Scenario {
             curve: Curve::Thrashing,
             max_connections: usize::MAX,
             pools: 1,
+            skew: 0.0,
+            quiet_pools: 0,
+            limit: None,
             min: 3,
             max: 100,
             warm: false,

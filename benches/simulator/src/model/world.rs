@@ -1,9 +1,11 @@
 //! The event loop that joins callers, pools and the server.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::io;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use super::callers::{Action, Caller, Request};
 use super::scenario::{Phase, Spread};
 use super::server::Server;
 use super::{Outcome, Scenario, Snapshot, Strategy, at, millis, seconds};
-use crate::core::{self, Slot, Task, Ticket, Wake};
+use crate::core::{self, Ledger, Slot, Task, Ticket, Wake};
 use crate::error::Fault;
 use crate::manager::{Failure, Release};
 use crate::policy::Time;
@@ -40,6 +42,7 @@ enum Event {
     Wake(usize, Ticket, bool),
     CallEnd(usize),
     Timer(usize),
+    Prompt(usize),
     Snapshot,
 }
 
@@ -99,6 +102,7 @@ pub fn simulate(scenario: &Scenario, strategy: Strategy, seed: u64) -> Outcome {
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, strategy: Strategy, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let limit = (scenario.limit).map(|max| Rc::new(RefCell::new(Ledger::new(max))));
         Self {
             scenario,
             start: Time::ZERO,
@@ -108,7 +112,10 @@ impl<'a> World<'a> {
             events: BinaryHeap::new(),
             server: Server::new(scenario.curve),
             pools: (0..scenario.pools)
-                .map(|_| VirtualPool::new(scenario.config(strategy), rng.u64(..)))
+                .map(|pool| {
+                    let limit = limit.clone().map(|limit| (limit, pool));
+                    VirtualPool::new(scenario.config(strategy), limit, rng.u64(..))
+                })
                 .collect(),
             timers: vec![Time::NEVER; scenario.pools],
             requests: Slab::new(),
@@ -149,7 +156,7 @@ impl<'a> World<'a> {
         self.schedule(self.at(0.0), Event::Phase(0));
         self.schedule(self.at(0.0), Event::Snapshot);
         for pool in 0..scenario.pools {
-            for _ in 0..scenario.threads {
+            for _ in 0..scenario.threads * usize::from(pool >= scenario.quiet_pools) {
                 self.schedule_arrival(0.0, pool, Caller::Looping);
             }
             for burst in &scenario.bursts {
@@ -221,6 +228,10 @@ impl<'a> World<'a> {
                 self.pools[pool].core.tick(clocks(now));
                 self.settle(pool);
             }
+            Event::Prompt(pool) => {
+                self.pools[pool].core.prompt(clocks(now));
+                self.settle(pool);
+            }
             Event::Snapshot => self.snapshot(),
         }
     }
@@ -251,6 +262,9 @@ impl<'a> World<'a> {
             let call = self.calls.insert((pool, slot, task));
             self.schedule(self.now + takes, Event::CallEnd(call));
         }
+        for peer in effects.prompts {
+            self.schedule(self.now, Event::Prompt(peer));
+        }
         self.timers[pool] = self.pools[pool].core.next_deadline();
         for (id, answer) in effects.wakes {
             let ticket = self.requests[id].ticket.expect("it waits");
@@ -267,6 +281,7 @@ impl<'a> World<'a> {
         match task {
             Task::Connect if self.phase().down => refused(Failure::Transient),
             Task::Connect if self.connections >= self.scenario.max_connections => {
+                self.outcome.refused_connects += 1.0;
                 refused(Failure::ServerFull)
             }
             Task::Connect => {
@@ -309,6 +324,7 @@ impl<'a> World<'a> {
 
     fn schedule_poisson(&mut self, pool: usize) {
         let (phase, rate) = (self.phase, self.phase().rate);
+        let rate = rate / (pool as f64 + 1.0).powf(self.scenario.skew);
         if rate > 0.0 {
             let gap = Spread::Exponential.draw(&mut self.arrivals) / rate;
             let time = self.now + Duration::from_secs_f64(gap);
@@ -403,6 +419,10 @@ impl World<'_> {
 
     fn answer(&mut self, id: usize, asked: Time, entry: Option<Entry>) {
         if self.is_scored(id) {
+            if self.requests[id].pool < self.scenario.quiet_pools {
+                let waited = (self.now - asked).as_secs_f64() * 1e3;
+                self.outcome.worst_quiet_wait = self.outcome.worst_quiet_wait.max(waited);
+            }
             self.waits.push((self.now - asked).as_secs_f32() * 1e3);
             self.outcome.turned_away += f64::from(entry.is_none());
         }

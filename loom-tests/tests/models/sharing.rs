@@ -1,0 +1,126 @@
+//! Two pools keep to one limit, and a slot reaches the caller that needs it.
+//!
+//! No timer rings unless a model says so, so a caller that is served was prompted.
+
+use std::time::Duration;
+
+use loom_tests::model::{advance, check, check_outcomes, race, spawn};
+use loom_tests::runtime::{add_worker, pass};
+use loom_tests::{Pool, Pooled, Release};
+
+use crate::rig::{FOREVER, Rig, outcome, release};
+
+/// After this long a pool gives up an idle connection, and after twenty times that a busy one.
+const IDLE: Duration = Duration::from_millis(1);
+const TENURE: Duration = Duration::from_millis(20);
+
+/// Checks that the server never had more than `limit`, and that nothing is left.
+fn end([first, second]: [Rig; 2], limit: usize) {
+    assert_eq!(first.server().most_open, limit);
+    drop(first);
+    second.end();
+}
+
+#[test]
+fn two_pools_race_for_the_last_slot() {
+    check_outcomes([true, false], || {
+        add_worker();
+        let (_limit, rigs) = Rig::pair(1);
+        let [first, second] = race(|| rigs.each_ref().map(Rig::caller));
+        let first_won = first.is_done();
+        for caller in if first_won {
+            [first, second]
+        } else {
+            [second, first]
+        } {
+            Pooled::discard(caller.finish().unwrap());
+        }
+        end(rigs, 1);
+        first_won
+    });
+}
+
+#[test]
+fn a_transfer_races_a_checkout_of_the_same_connection() {
+    check_outcomes(["served", "timed out"], || {
+        let (_limit, rigs) = Rig::pair(1);
+        let [conn] = rigs[0].lend();
+        release(conn, Release::Reset);
+        rigs[0].server();
+        advance(IDLE);
+        let (taker, own) = race(|| (rigs[1].caller(), rigs[0].pool.get_timeout(Duration::ZERO)));
+        assert!(own.is_err() || !taker.is_done());
+        let own = outcome(own);
+        rigs[0].server();
+        pass(IDLE);
+        assert_eq!(outcome(taker.finish()), "served");
+        end(rigs, 1);
+        own
+    });
+}
+
+#[test]
+fn a_return_that_takes_no_lock_reaches_another_pools_caller() {
+    check(|| {
+        let (_limit, rigs) = Rig::pair(1);
+        let [conn] = rigs[0].lend();
+        let taker = race(|| {
+            let taker = rigs[1].caller();
+            drop(conn);
+            taker
+        });
+        pass(IDLE);
+        assert_eq!(taker.finish().unwrap().id, 2);
+        end(rigs, 1);
+    });
+}
+
+#[test]
+fn two_returns_give_up_one_slot_for_one_need() {
+    check(|| {
+        let (_limit, rigs) = Rig::pair(2);
+        let [first, second] = rigs[0].lend();
+        let taker = rigs[1].waiter(Pool::get);
+        // Even a pool's last connection is then due.
+        advance(TENURE);
+        race(|| {
+            spawn(|| drop(first));
+            drop(second);
+        });
+        let conn = taker.finish().unwrap();
+        assert_eq!((conn.id, rigs[0].pool.status().open), (3, 1));
+        drop(conn);
+        end(rigs, 2);
+    });
+}
+
+#[test]
+fn a_transfer_races_the_close_of_the_pool_that_has_the_slot() {
+    check(|| {
+        let (_limit, rigs) = Rig::pair(1);
+        drop(rigs[0].lend::<1>());
+        let taker = race(|| {
+            let taker = rigs[1].caller();
+            rigs[0].pool.close(FOREVER);
+            taker
+        });
+        assert_eq!(taker.finish().unwrap().id, 2);
+        end(rigs, 1);
+    });
+}
+
+#[test]
+fn a_higher_limit_reaches_a_caller_about_to_sleep() {
+    check(|| {
+        let (limit, rigs) = Rig::pair(1);
+        let held = rigs[0].lend::<1>();
+        let taker = race(|| {
+            let taker = rigs[1].caller();
+            limit.resize(2).unwrap();
+            taker
+        });
+        assert_eq!(outcome(taker.finish()), "served");
+        drop(held);
+        end(rigs, 2);
+    });
+}

@@ -1,0 +1,258 @@
+//! The books of a limit that pools share: who holds its slots, who needs one, and whom to ask.
+//!
+//! The ledger takes nothing from anyone. It *prompts* a pool, which then decides in a step of its
+//! own. So no thread ever holds two pools' locks, and every slot moves through a drain counter.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::insight::LimitStatus;
+use crate::policy::Time;
+
+/// How many pools an error names.
+const POOLS_NAMED: usize = 3;
+
+/// A pool's number in a ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Member(u64);
+
+/// A pool's claim to its next slot. The lowest is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Need {
+    /// Usually how many connections the pool has.
+    pub(super) rank: usize,
+    pub(super) since: Time,
+}
+
+impl Need {
+    /// The rank of a refill, which takes only slots that are free.
+    pub(super) const REFILL: usize = usize::MAX;
+}
+
+/// Why a pool is asked to give up a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Demand {
+    /// The limit was lowered.
+    Excess,
+    Need(Need),
+}
+
+/// What a pool last told the ledger.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Account {
+    /// All that counts against the pool's own `max_size`.
+    pub(super) held: usize,
+    /// Those of them that are not on their way out.
+    pub(super) staying: usize,
+    /// Those that should be free in a moment.
+    pub(super) closing: usize,
+    /// Those that connects or stuck calls hold.
+    pub(super) unusable: usize,
+    /// Overdue calls that the pool has excused.
+    pub(super) abandoned: usize,
+    pub(super) need: Option<Need>,
+    /// It has no connection that has been idle since before this. `None` if it has none to give.
+    pub(super) idle_since: Option<Time>,
+    /// Whether it has declined for now, and will look again by itself.
+    pub(super) declined: bool,
+    /// Whether it looks at the ledger whenever a connection returns.
+    pub(super) watching: bool,
+}
+
+struct Record<P> {
+    account: Account,
+    peer: P,
+    name: Arc<str>,
+}
+
+/// `P` is the way to prompt a pool. A pool is listed only while it holds or needs a slot.
+pub(crate) struct Ledger<P> {
+    max: usize,
+    /// `None` follows `max`.
+    max_abandoned: Option<usize>,
+    members: u64,
+    records: BTreeMap<Member, Record<P>>,
+    held: usize,
+    closing: usize,
+    abandoned: usize,
+    needs: BTreeSet<(Need, Member)>,
+    by_idleness: BTreeSet<(Time, Member)>,
+    by_held: BTreeSet<(usize, Member)>,
+    /// Those that could give but are not watching, by how many connections they have.
+    unasked: BTreeSet<(usize, Member)>,
+}
+
+impl<P: Clone> Ledger<P> {
+    pub(crate) fn new(max: usize) -> Self {
+        Self {
+            max,
+            max_abandoned: None,
+            members: 0,
+            records: BTreeMap::new(),
+            held: 0,
+            closing: 0,
+            abandoned: 0,
+            needs: BTreeSet::new(),
+            by_idleness: BTreeSet::new(),
+            by_held: BTreeSet::new(),
+            unasked: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn set_max(&mut self, max: usize) {
+        self.max = max;
+    }
+
+    pub(crate) fn set_max_abandoned(&mut self, calls: usize) {
+        self.max_abandoned = Some(calls);
+    }
+
+    pub(super) fn join(&mut self) -> Member {
+        self.members += 1;
+        Member(self.members)
+    }
+
+    pub(super) fn update(&mut self, member: Member, account: Account, peer: &P, name: &Arc<str>) {
+        if let Some(old) = self.records.remove(&member) {
+            self.index(member, old.account, false);
+        }
+        if account.held + account.abandoned > 0 || account.need.is_some() {
+            self.index(member, account, true);
+            let (peer, name) = (peer.clone(), Arc::clone(name));
+            self.records.insert(
+                member,
+                Record {
+                    account,
+                    peer,
+                    name,
+                },
+            );
+        }
+    }
+
+    fn index(&mut self, member: Member, account: Account, add: bool) {
+        fn list<K: Ord>(
+            set: &mut BTreeSet<(K, Member)>,
+            key: Option<K>,
+            member: Member,
+            add: bool,
+        ) {
+            if let Some(key) = key {
+                _ = if add {
+                    set.insert((key, member))
+                } else {
+                    set.remove(&(key, member))
+                };
+            }
+        }
+        let change = |total: usize, part| if add { total + part } else { total - part };
+        self.held = change(self.held, account.held);
+        self.closing = change(self.closing, account.closing);
+        self.abandoned = change(self.abandoned, account.abandoned);
+        let is_unasked = account.idle_since.is_some() && !account.watching;
+        list(&mut self.needs, account.need, member, add);
+        list(&mut self.by_idleness, account.idle_since, member, add);
+        list(
+            &mut self.by_held,
+            Some(account.held + account.abandoned),
+            member,
+            add,
+        );
+        list(
+            &mut self.unasked,
+            is_unasked.then_some(account.staying),
+            member,
+            add,
+        );
+    }
+
+    /// Whether it is this pool's turn, and a slot is free.
+    pub(super) fn may_take(&self, member: Member) -> bool {
+        self.size() < self.max
+            && self
+                .needs
+                .first()
+                .is_some_and(|&(_, first)| first == member)
+    }
+
+    /// Whether calls that may never end would give this pool over half of the slots.
+    pub(super) fn is_hoarding(&self, account: Account) -> bool {
+        let stuck = account.abandoned.min(self.stuck());
+        account.unusable + stuck >= self.max.div_ceil(2)
+    }
+
+    /// The most urgent demand that no free slot and no close under way will meet.
+    pub(super) fn demand(&self) -> Option<Demand> {
+        let Some(coming) = self
+            .max
+            .saturating_add(self.closing)
+            .checked_sub(self.size())
+        else {
+            return Some(Demand::Excess);
+        };
+        let &(need, _) = self.needs.iter().nth(coming)?;
+        (need.rank < Need::REFILL).then_some(Demand::Need(need))
+    }
+
+    /// Whether a pool that has yet to be asked may have a connection that is idle since before `time`.
+    pub(super) fn knows_of_idler(&self, member: Member, time: Time) -> bool {
+        let idlest = self.by_idleness.iter().find(|(_, other)| *other != member);
+        idlest.is_some_and(|&(since, other)| since < time && !self.has_declined(other))
+    }
+
+    fn has_declined(&self, member: Member) -> bool {
+        self.records[&member].account.declined
+    }
+
+    /// Whether a slot may come without any borrower returning a connection.
+    pub(super) fn may_yield(&self) -> bool {
+        self.size() - self.closing < self.max || !self.by_idleness.is_empty()
+    }
+
+    /// The pools that should take a step: one that may take a slot, and one that may give one up.
+    /// Each updates its account in that step, which prompts the next.
+    pub(crate) fn prompts(&self) -> impl Iterator<Item = P> {
+        let taker = self.needs.first().filter(|_| self.size() < self.max);
+        let giver = self.demand().and_then(|demand| {
+            let least = match demand {
+                Demand::Excess => 0,
+                Demand::Need(Need { rank: 0, .. }) => 1,
+                Demand::Need(need) => need.rank + 2,
+            };
+            let largest = self
+                .unasked
+                .last()
+                .filter(|&&(staying, _)| staying >= least);
+            let idlest = self.by_idleness.first().map(|&(_, member)| member);
+            let idlest = idlest.filter(|&member| !self.has_declined(member));
+            idlest.or(largest.map(|&(_, member)| member))
+        });
+        let members = taker.map(|&(_, member)| member).into_iter().chain(giver);
+        members.map(|member| self.records[&member].peer.clone())
+    }
+
+    /// Overdue calls that their pools excuse, but the limit does not.
+    fn stuck(&self) -> usize {
+        (self.abandoned).saturating_sub(self.max_abandoned.unwrap_or(self.max))
+    }
+
+    fn size(&self) -> usize {
+        self.held + self.stuck()
+    }
+
+    pub(crate) fn status(&self) -> LimitStatus {
+        let largest = self.by_held.iter().rev().take(POOLS_NAMED);
+        let named = |&(held, member)| (self.records[&member].name.to_string(), held);
+        LimitStatus {
+            size: self.size(),
+            max_size: self.max,
+            abandoned: self.abandoned - self.stuck(),
+            pools: self.records.len(),
+            is_contended: self
+                .needs
+                .first()
+                .is_some_and(|(need, _)| need.rank < Need::REFILL),
+            largest: largest.filter(|(held, _)| *held > 0).map(named).collect(),
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! A pool's side of a shared limit: when it may take a slot, and when it gives one up.
+//!
+//! It gives up an idle connection once that has been idle for as long as a connect takes. It gives
+//! up a busy one as it returns, to a pool that has none or at least two fewer. That connection must
+//! have served for twenty connects' time, so that busy pools spend little of theirs trading.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::calls::Priority;
+use super::ledger::{Account, Demand, Ledger, Member, Need};
+use super::placement::Origin;
+use super::slots::Phase;
+use super::{Core, Entry, Host};
+use crate::insight::LimitStatus;
+use crate::policy::Time;
+
+/// A pool that has served none of its waiters for this long ranks as if it had no connection.
+const STARVING: Duration = Duration::from_millis(100);
+
+pub(crate) struct Membership<H: Host> {
+    limit: H::Limit,
+    peer: H::Peer,
+    member: Member,
+    name: Arc<str>,
+    /// As the ledger has it.
+    told: Account,
+    /// The need that the pool met with in this step, or between steps in the last.
+    need: Option<Need>,
+    /// Whether it was then refused a slot, and if so whether only a borrower could free one.
+    refused: Option<bool>,
+    /// Whether to look at the ledger's demand in this step.
+    must_look: bool,
+    /// When a connection that it has declined to give up will have been idle for long enough.
+    look_at: Time,
+    /// When it last got a slot, or served a waiter.
+    last_progress: Time,
+}
+
+impl<H: Host> Membership<H> {
+    pub(crate) fn new(limit: H::Limit, peer: H::Peer, name: Arc<str>) -> Self {
+        Self {
+            member: H::with_ledger(&limit, Ledger::join),
+            limit,
+            peer,
+            name,
+            told: Account::default(),
+            need: None,
+            refused: None,
+            must_look: false,
+            look_at: Time::NEVER,
+            last_progress: Time::ZERO,
+        }
+    }
+
+    pub(super) fn on_prompt(&mut self) {
+        self.must_look = true;
+    }
+
+    /// A connection may have become idle, or been so for long enough.
+    pub(super) fn on_change(&mut self) {
+        self.must_look |= self.told.watching;
+    }
+
+    pub(super) fn on_progress(&mut self, now: Time) {
+        self.last_progress = now;
+    }
+
+    pub(super) fn is_watching(&self) -> bool {
+        self.told.watching
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.refused.is_some()
+    }
+
+    pub(super) fn waits_for_borrowers(&self) -> bool {
+        self.refused == Some(true)
+    }
+
+    pub(super) fn next_deadline(&self) -> Time {
+        self.look_at
+    }
+
+    pub(super) fn status(&self) -> LimitStatus {
+        H::with_ledger(&self.limit, |ledger| ledger.status())
+    }
+
+    /// Brings the ledger up to date, and lets `decide` change the account in the same breath.
+    fn visit<R>(
+        &mut self,
+        mut account: Account,
+        prompts: &mut Vec<H::Peer>,
+        decide: impl FnOnce(&Ledger<H::Peer>, &mut Account) -> R,
+    ) -> R {
+        H::with_ledger(&self.limit, |ledger| {
+            ledger.update(self.member, account, &self.peer, &self.name);
+            self.told = account;
+            let decision = decide(ledger, &mut account);
+            if account != self.told {
+                ledger.update(self.member, account, &self.peer, &self.name);
+                self.told = account;
+            }
+            // Only the last visit of a step has the last word.
+            prompts.clear();
+            prompts.extend(ledger.prompts());
+            decision
+        })
+    }
+}
+
+impl<H: Host> Core<H> {
+    /// The pool as it is, with what it last said about giving.
+    fn account(&self, share: &Membership<H>) -> Account {
+        let (slots, closes, told) = (&self.inventory, self.calls.closes(), share.told);
+        let can_give = slots.open() > 0 && !self.config.holds_data;
+        let idle_since = told
+            .idle_since
+            .or((!told.watching).then_some(self.now.exact));
+        Account {
+            held: slots.held(),
+            staying: slots.staying(),
+            closing: slots[Phase::Closing] - closes.slow - closes.stalled,
+            unusable: slots[Phase::Opening] + slots.stuck(),
+            abandoned: slots.abandoned(),
+            need: share.need,
+            idle_since: idle_since.filter(|_| can_give),
+            declined: told.declined && can_give,
+            watching: told.watching && can_give,
+        }
+    }
+
+    /// Runs `act` if the pool shares a limit.
+    fn with_share<R>(&mut self, act: impl FnOnce(&mut Self, &mut Membership<H>) -> R) -> Option<R> {
+        let mut share = self.share.take()?;
+        let result = act(self, &mut share);
+        self.share = Some(share);
+        Some(result)
+    }
+
+    /// Takes a slot of the shared limit for a connect, or else joins the queue for one.
+    pub(super) fn take_shared_slot(&mut self, priority: Priority) -> bool {
+        let taken = self.with_share(|core, share| {
+            if share.is_refused() {
+                return false;
+            }
+            let (now, account, member) = (core.now.exact, core.account(share), share.member);
+            let unserved_for = (core.waiters.oldest_wait(now)).min(now - share.last_progress);
+            let rank = match priority {
+                Priority::Background => Need::REFILL,
+                // Its connections may all be lent for good, as to IMAP's `IDLE`.
+                Priority::Urgent if unserved_for >= STARVING => 0,
+                Priority::Urgent => account.staying,
+            };
+            let old = share.told.need.filter(|need| need.rank == rank);
+            let need = old.or(Some(Need { rank, since: now }));
+            let prompts = &mut core.effects.prompts;
+            share.refused = share.visit(Account { need, ..account }, prompts, |ledger, account| {
+                if ledger.is_hoarding(*account) {
+                    account.need = None;
+                    return Some(false);
+                }
+                if !ledger.may_take(member) {
+                    return Some(!ledger.may_yield());
+                }
+                (account.held, account.need) = (account.held + 1, None);
+                None
+            });
+            share.need = share.told.need;
+            if !share.is_refused() {
+                share.on_progress(now);
+            }
+            !share.is_refused()
+        });
+        taken.unwrap_or(true)
+    }
+
+    /// Marks a connection that is being returned to drain, if another pool is owed its slot.
+    pub(super) fn offer_returned(&mut self, entry: &Entry<H>) {
+        if !self.share.as_ref().is_some_and(|share| share.is_watching()) {
+            return;
+        }
+        self.with_share(|core, share| {
+            let (now, account, member) = (core.now.exact, core.account(share), share.member);
+            let (tenure, opened) = (20 * core.connect_time(), entry.identity().opened);
+            let gives = share.visit(account, &mut core.effects.prompts, |ledger, account| {
+                let due = match ledger.demand() {
+                    _ if ledger.knows_of_idler(member, now) => Time::NEVER,
+                    Some(Demand::Excess) => now,
+                    Some(Demand::Need(need)) if account.staying >= need.rank + 2 => opened + tenure,
+                    // A pool with more to spare gets a while to come forward.
+                    Some(Demand::Need(Need { rank: 0, since })) => opened.max(since) + tenure,
+                    _ => Time::NEVER,
+                };
+                give_if(due <= now, account)
+            });
+            if gives {
+                core.inventory.cut_to(account.staying - 1);
+            }
+        });
+    }
+
+    /// Gives up the idle connections that other pools are owed.
+    pub(super) fn offer_idle_connections(&mut self) {
+        self.with_share(|core, share| {
+            // The rest of the step asks again for the slots that it wants.
+            let need = share.need.take();
+            share.refused = None;
+            if std::mem::take(&mut share.must_look) {
+                while core.offer_idlest(share, need) {}
+            }
+        });
+    }
+
+    /// Each step ends with this. One that changes nothing leaves the shared lock alone.
+    pub(super) fn report_to_limit(&mut self) {
+        self.with_share(|core, share| {
+            if core.waiters.is_empty() && !core.connector.is_warming() {
+                share.need = share.need.filter(|need| need.rank == Need::REFILL);
+                share.refused = None;
+            }
+            let account = core.account(share);
+            if !account.watching {
+                share.look_at = Time::NEVER;
+            }
+            if account != share.told {
+                share.visit(account, &mut core.effects.prompts, |_, _| ());
+            }
+        });
+    }
+
+    /// Returns whether it gave one up.
+    fn offer_idlest(&mut self, share: &mut Membership<H>, need: Option<Need>) -> bool {
+        // This bars returns, so any connection that it misses comes back under the lock. Waiters
+        // have just done the same, and what they have left in the idle queue is theirs.
+        if self.waiters.is_empty() {
+            let flushed = self.circulation.flush();
+            self.put_away_unused(flushed);
+        }
+        let (now, member) = (self.now.exact, share.member);
+        let account = Account {
+            need,
+            ..self.account(share)
+        };
+        let is_spare = self.waiters.is_empty() || self.headroom() == 0;
+        let idle_since =
+            (self.reserve.idle_since()).filter(|_| is_spare && !self.config.holds_data);
+        let connect_time = self.connect_time();
+        let can_give = self.inventory.open() > 0 && !self.config.holds_data;
+        let mut look_at = Time::NEVER;
+        let gives = share.visit(account, &mut self.effects.prompts, |ledger, account| {
+            let demand = ledger.demand().filter(|_| can_give);
+            (account.watching, account.declined) = (demand.is_some(), false);
+            account.idle_since = idle_since.or((can_give && demand.is_none()).then_some(now));
+            let Some((demand, idle_since)) = demand.zip(idle_since) else {
+                return false;
+            };
+            if now < idle_since + connect_time && demand != Demand::Excess {
+                (account.declined, look_at) = (true, idle_since + connect_time);
+                return false;
+            }
+            give_if(!ledger.knows_of_idler(member, idle_since), account)
+        });
+        share.look_at = look_at;
+        if gives {
+            self.inventory.cut_to(account.staying - 1);
+            let entry = self.reserve.take_idlest().expect("one is idle");
+            self.put_away(entry, Origin::Unused);
+        }
+        gives
+    }
+
+    /// About how long it would take to open a connection again.
+    fn connect_time(&self) -> Duration {
+        (self.calls.usual_connect()).clamp(Duration::from_millis(1), Duration::from_millis(100))
+    }
+}
+
+/// Books the close at once, so that no other pool meets the same demand.
+fn give_if(gives: bool, account: &mut Account) -> bool {
+    account.closing += usize::from(gives);
+    gives
+}

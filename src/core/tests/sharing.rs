@@ -1,0 +1,146 @@
+//! Random histories of pools under one limit, whose prompts arrive late and in any order.
+
+use std::cell::RefCell;
+use std::panic;
+use std::rc::Rc;
+
+use fastrand::Rng;
+
+use super::properties::{config, disturb};
+use super::{MS, Rig};
+use crate::config::Config;
+use crate::core::{Ledger, Wake};
+use crate::manager::Release;
+use crate::policy::Discipline;
+use crate::virtual_pool::{VirtualLimit, clocks};
+
+struct Group {
+    limit: VirtualLimit,
+    rigs: Vec<Rig>,
+    prompts: Vec<usize>,
+}
+
+impl Group {
+    /// Brings all pools to the same time, and collects their prompts.
+    fn align(&mut self) {
+        let now = self.rigs.iter().map(|rig| rig.now).max().unwrap();
+        for rig in &mut self.rigs {
+            rig.pass(now - rig.now);
+            self.prompts.append(&mut rig.prompts);
+        }
+    }
+
+    fn prompt(&mut self, which: usize) {
+        let rig = &mut self.rigs[self.prompts.remove(which)];
+        rig.pool.core.prompt(clocks(rig.now));
+        rig.take_effects();
+        self.align();
+    }
+
+    /// Lets everything happen that needs no time.
+    fn run(&mut self) {
+        for _ in 0..10_000 {
+            self.rigs.iter_mut().for_each(Rig::run);
+            self.align();
+            if self.prompts.is_empty() {
+                return;
+            }
+            self.prompt(0);
+        }
+        panic!("the prompts never end");
+    }
+
+    fn connections(&self) -> usize {
+        self.rigs.iter().map(|rig| rig.server.len()).sum()
+    }
+}
+
+fn history(rng: &mut Rng) {
+    let (mut max, max_abandoned) = (rng.usize(1..8), rng.usize(..3));
+    let limit = Rc::new(RefCell::new(Ledger::new(max)));
+    limit.borrow_mut().set_max_abandoned(max_abandoned);
+    let rigs = (0..rng.usize(1..5)).map(|pool| {
+        // In the end a caller must be served, so these pools turn none away by themselves.
+        let patient = Config {
+            discipline: Discipline::Fifo,
+            max_waiters: 1024,
+            ..config(rng)
+        };
+        Rig::sharing(patient, Some((Rc::clone(&limit), pool)))
+    });
+    let (rigs, prompts) = (rigs.collect(), Vec::new());
+    let mut group = Group {
+        limit,
+        rigs,
+        prompts,
+    };
+    let trouble = [0.001, 0.05, 0.5][rng.usize(..3)];
+    for _ in 0..400 {
+        let before = group.connections();
+        match rng.u8(..100) {
+            0 => {
+                max = rng.usize(1..8);
+                group.limit.borrow_mut().set_max(max);
+                group.prompts.extend(group.limit.borrow().prompts());
+            }
+            1..40 if !group.prompts.is_empty() => group.prompt(rng.usize(..group.prompts.len())),
+            _ => disturb(rng.choice(&mut group.rigs).unwrap(), rng, trouble),
+        }
+        group.align();
+        let (status, connections) = (group.limit.borrow().status(), group.connections());
+        assert_eq!(status.size + status.abandoned, connections);
+        assert!(connections <= before.max(max + max_abandoned));
+    }
+
+    for rig in &mut group.rigs {
+        while let Some(&caller) = rig.waiting.keys().next() {
+            rig.poll(caller, Wake::Cancelled);
+        }
+        rig.release_all(Release::Reuse);
+    }
+    group.run();
+    assert!(group.connections() <= max, "a lower limit was not followed");
+    // Each pool in turn gets a connection, whichever of the others has the slots.
+    for pool in 0..group.rigs.len() {
+        for step in 0.. {
+            let rig = &mut group.rigs[pool];
+            if !rig.loans.is_empty() {
+                rig.release_all(Release::Reuse);
+                break;
+            } else if rig.waiting.is_empty() {
+                rig.get();
+            }
+            group.run();
+            let next = group
+                .rigs
+                .iter()
+                .map(|rig| rig.pool.core.next_deadline())
+                .min();
+            let rig = &mut group.rigs[pool];
+            rig.pass((next.unwrap() - rig.now).min(100 * MS));
+            group.run();
+            assert!(
+                step < 100_000,
+                "starved at {:?}",
+                group.limit.borrow().status()
+            );
+        }
+    }
+    for rig in &mut group.rigs {
+        rig.pool.core.close(clocks(rig.now));
+        rig.take_effects();
+    }
+    group.run();
+    assert_eq!(
+        (group.connections(), group.limit.borrow().status().pools),
+        (0, 0)
+    );
+}
+
+#[test]
+fn pools_keep_to_their_shared_limit_and_all_get_a_turn() {
+    for seed in 0..400 {
+        let outcome = panic::catch_unwind(|| history(&mut Rng::with_seed(seed)));
+        assert!(outcome.is_ok(), "broken with seed {seed}");
+    }
+}
