@@ -148,5 +148,25 @@ fn worst_wait(criterion: &mut Criterion) {
     );
 }
 
-criterion_group!(benches, reuse, round_trip, worst_wait, hand_off, shapes);
+/// A refusal says who holds the connections, which must not cost more in a large pool.
+fn refusal(criterion: &mut Criterion) {
+    let full = |size| {
+        let pool = Memory::REUSED.ebbpool(size);
+        let held: Vec<_> = (0..size).map(|_| pool.get().unwrap()).collect();
+        move || {
+            black_box(&held);
+            time_per_op(1, MS * 200, || drop(pool.try_get().unwrap_err()))
+        }
+    };
+    let (mut large, mut small) = (full(1000), full(10));
+    compare(
+        criterion,
+        "refusal",
+        &mut [("1,000 lent", &mut large), ("10 lent", &mut small)],
+    );
+}
+
+criterion_group!(
+    benches, reuse, round_trip, worst_wait, hand_off, shapes, refusal
+);
 criterion_main!(benches);
