@@ -240,7 +240,7 @@ impl<K: Key, M: Manager> KeyedPool<K, M> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        let known = self.shared().read().by_key.get(key).cloned();
+        let known = self.shared().read().in_service(key).cloned();
         match known.filter(|cell| cell.get().is_some()) {
             Some(cell) => Ok(cell),
             None => self.shared().add(key.to_owned(), &key.to_owned()),
@@ -270,6 +270,15 @@ fn pool_in<M: Manager>(cell: &Cell<M>) -> Result<&Pool<M>, Error<M::Error>> {
 }
 
 impl<K, M: Manager> Pools<K, M> {
+    #[inline]
+    fn in_service<Q>(&self, key: &Q) -> Option<&Cell<M>>
+    where
+        K: Key + Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.by_key.get(key).filter(|_| !self.closed)
+    }
+
     fn all(&self) -> Vec<Pool<M>> {
         let cells = self.by_key.values().chain(&self.removed);
         cells.filter_map(built).cloned().collect()
@@ -308,11 +317,12 @@ impl<K: Key, M: Manager> Shared<K, M> {
                 .limit(&self.limit)
                 .build_with(Duration::ZERO)
         });
-        // A `close` meanwhile could not see this pool.
-        match self.read().closed {
-            true => Err(Error::Closed),
-            false => Ok(cell),
+        // A `close` or a `remove` meanwhile could not see this pool.
+        let is_current = (self.read().in_service(key)).is_some_and(|now| Arc::ptr_eq(now, &cell));
+        if !is_current {
+            pool_in(&cell)?.close(Duration::ZERO);
         }
+        Ok(cell)
     }
 
     fn look_after(self: &Arc<Self>, pause: Duration) {
@@ -354,14 +364,9 @@ impl<K: Key, M: Manager> Shared<K, M> {
         guard.closed = true;
         let pools = guard.all();
         drop(guard);
-        for waits in [false, true] {
+        for until in [Time::ZERO, deadline] {
             for pool in &pools {
-                let left = if waits {
-                    deadline - sync::now()
-                } else {
-                    Duration::ZERO
-                };
-                wait(pool.engine(), left);
+                wait(pool.engine(), until - sync::now());
             }
         }
     }

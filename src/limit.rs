@@ -13,7 +13,8 @@ use crate::sync::Mutex;
 /// closing. Clones are handles to the same limit, and pools of any manager type may share one.
 ///
 /// A pool that needs a slot gets that of the longest-idle connection of another. When none is idle,
-/// the pool with the fewest goes first.
+/// the pool with the fewest goes first. That is for callers who wait: `min_size` and
+/// [`warm_up`](crate::Pool::warm_up) take only slots that are free.
 ///
 /// ```
 /// # use ebbpool::{FnManager, Limit, Pool};

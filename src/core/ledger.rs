@@ -25,7 +25,7 @@ pub(super) struct Need {
 }
 
 impl Need {
-    /// The rank of a refill, which takes only slots that are free.
+    /// The rank of a refill or a warm-up, which takes only slots that are free.
     pub(super) const REFILL: usize = usize::MAX;
 }
 

@@ -153,7 +153,7 @@ impl<H: Host> Core<H> {
             holders,
             oldest_wait: self.waiters.oldest_wait(self.now.exact),
             closed: self.closed,
-            at_limit: self.is_at_limit(),
+            at_limit: self.share.as_ref().is_some_and(|share| share.was_refused()),
             lacks_threads: self.connector.lacks_threads() && calls.are_under_way(),
             failure: self.connector.failure(),
             connects_hang: calls.longest_connect(self.now.exact) >= Some(calls.connect_patience()),

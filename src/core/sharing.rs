@@ -29,6 +29,8 @@ pub(crate) struct Membership<H: Host> {
     need: Option<Need>,
     /// Whether it was then refused a slot, and if so whether only a borrower could free one.
     refused: Option<bool>,
+    /// Whether its last request for a slot was refused, however long ago.
+    was_refused: bool,
     /// Whether to look at the ledger's demand in this step.
     must_look: bool,
     /// When a connection that it has declined to give up will have been idle for long enough.
@@ -47,6 +49,7 @@ impl<H: Host> Membership<H> {
             told: Account::default(),
             need: None,
             refused: None,
+            was_refused: false,
             must_look: false,
             look_at: Time::NEVER,
             last_progress: Time::ZERO,
@@ -72,6 +75,10 @@ impl<H: Host> Membership<H> {
 
     pub(super) fn is_refused(&self) -> bool {
         self.refused.is_some()
+    }
+
+    pub(super) fn was_refused(&self) -> bool {
+        self.was_refused
     }
 
     pub(super) fn waits_for_borrowers(&self) -> bool {
@@ -146,11 +153,14 @@ impl<H: Host> Core<H> {
             }
             let (now, account, member) = (core.now.exact, core.account(share), share.member);
             let unserved_for = (core.waiters.oldest_wait(now)).min(now - share.last_progress);
-            let rank = match priority {
-                Priority::Background => Need::REFILL,
+            // Warm-ups would take each other's idle connections, and their own, without end.
+            let rank = if priority == Priority::Background || core.waiters.is_empty() {
+                Need::REFILL
+            } else if unserved_for >= STARVING {
                 // Its connections may all be lent for good, as to IMAP's `IDLE`.
-                Priority::Urgent if unserved_for >= STARVING => 0,
-                Priority::Urgent => account.staying,
+                0
+            } else {
+                account.staying
             };
             let old = share.told.need.filter(|need| need.rank == rank);
             let need = old.or(Some(Need { rank, since: now }));
@@ -167,17 +177,19 @@ impl<H: Host> Core<H> {
                 None
             });
             share.need = share.told.need;
-            if !share.is_refused() {
+            share.was_refused = share.is_refused();
+            if !share.was_refused {
                 share.on_progress(now);
             }
-            !share.is_refused()
+            !share.was_refused
         });
         taken.unwrap_or(true)
     }
 
     /// Marks a connection that is being returned to drain, if another pool is owed its slot.
     pub(super) fn offer_returned(&mut self, entry: &Entry<H>) {
-        if !self.share.as_ref().is_some_and(|share| share.is_watching()) {
+        let closes_anyway = self.inventory.drain() > 0;
+        if closes_anyway || !self.share.as_ref().is_some_and(|share| share.is_watching()) {
             return;
         }
         self.with_share(|core, share| {
@@ -187,6 +199,8 @@ impl<H: Host> Core<H> {
                 let due = match ledger.demand() {
                     _ if ledger.knows_of_idler(member, now) => Time::NEVER,
                     Some(Demand::Excess) => now,
+                    // The connection itself meets the pool's own need.
+                    Some(Demand::Need(need)) if account.need == Some(need) => Time::NEVER,
                     Some(Demand::Need(need)) if account.staying >= need.rank + 2 => opened + tenure,
                     // A pool with more to spare gets a while to come forward.
                     Some(Demand::Need(Need { rank: 0, since })) => opened.max(since) + tenure,

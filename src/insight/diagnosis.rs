@@ -195,7 +195,7 @@ pub(crate) struct Snapshot {
     pub(crate) oldest_wait: Duration,
     pub(crate) closed: bool,
     pub(crate) lacks_threads: bool,
-    /// Whether a shared limit has just refused it a slot.
+    /// Whether a shared limit refused its last request for a slot.
     pub(crate) at_limit: bool,
     /// How the last connect failed, if it did.
     pub(crate) failure: Option<Failure>,
@@ -262,6 +262,8 @@ impl Evidence {
         let has_none = status.idle + status.in_use == 0;
         let all_leaked = status.in_use >= status.max_size && holders.shortest >= too_long;
         let at_risk = suffering || has_none;
+        // An old refusal alone proves nothing: other pools may since have idle connections to give.
+        let needs_slot = status.opening == 0 && (suffering || (has_none && status.waiting > 0));
         let crowded = all_leaked || (suffering && full);
 
         match snapshot
@@ -273,7 +275,7 @@ impl Evidence {
             Some(Failure::ServerFull) => Verdict::ServerFull,
             Some(_) if status.open < status.max_size => Verdict::ServerUnreachable,
             _ if status.stuck > 0 => Verdict::ServerUnreachable,
-            _ if at_risk && snapshot.at_limit && status.opening == 0 => Verdict::LimitReached,
+            _ if needs_slot && snapshot.at_limit => Verdict::LimitReached,
             _ if crowded && holders.median >= too_long && !self.holds_have_grown() => {
                 Verdict::HeldTooLong
             }

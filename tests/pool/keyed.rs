@@ -143,3 +143,32 @@ fn a_key_reaches_no_error_or_report() {
         "{said}"
     );
 }
+
+/// Calls `end` while the pool of the key `()` is being built, and returns the keyed pool.
+fn ended_while_building(end: fn(&KeyedPool<(), Fake>)) -> KeyedPool<(), Fake> {
+    let (fake, gate) = (Fake::default(), Gate::default());
+    let latch = gate.latch();
+    let pools = KeyedPool::new(&Limit::new(1), move |()| {
+        latch.pass();
+        builder(&fake, 1)
+    });
+    let handle = pools.clone();
+    let caller = Caller::spawn(move || handle.get(&()));
+    gate.await_arrivals(1);
+    end(&pools);
+    drop(gate);
+    assert_matches!(caller.result(), Err(Error::Closed));
+    pools
+}
+
+#[test]
+fn a_pool_that_is_built_during_close_lends_nothing() {
+    let pools = ended_while_building(|pools| _ = pools.close(PATIENCE));
+    assert_matches!(pools.get(&()), Err(Error::Closed));
+}
+
+#[test]
+fn a_pool_that_is_built_during_remove_lends_nothing() {
+    let pools = ended_while_building(|pools| pools.remove(&()));
+    assert_eq!(pools.get(&()).unwrap().id, 1);
+}

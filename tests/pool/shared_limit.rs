@@ -194,3 +194,42 @@ fn a_limit_of_zero_is_refused_by_name() {
         assert_eq!(error.to_string(), "`limit` must be at least 1");
     }
 }
+
+#[test]
+fn a_pool_gives_no_slot_to_itself_however_long_its_callers_wait() {
+    let (fake, [a]) = pools(&Limit::new(1), |b| b.max_size(2));
+    let held = a.get().unwrap();
+    let waiter = waiter(&a);
+    thread::sleep(OVERRUN);
+    drop(held);
+    assert_eq!((waiter.result().unwrap().id, fake.count(Close)), (1, 0));
+}
+
+#[test]
+fn warm_ups_that_the_limit_has_no_room_for_close_nothing() {
+    let (fake, pools) = pools::<2>(&Limit::new(2), |b| b.min_size(3).max_size(3));
+    for warm_up in crowd(2, |pool| pools[pool].warm_up(OVERRUN)) {
+        assert_matches!(warm_up, Err(Error::Timeout(r)) if r.cause() == Cause::SharedLimit);
+    }
+    assert_eq!((fake.count(Connect), fake.count(Close)), (2, 0));
+}
+
+#[test]
+fn a_return_to_a_closed_pool_frees_its_slot_for_another() {
+    let (_fake, [a, b]) = pools(&Limit::new(1), |b| b);
+    let held = a.get().unwrap();
+    let waiter = waiter(&b);
+    a.close(Duration::ZERO);
+    thread::sleep(OVERRUN);
+    drop(held);
+    assert_eq!(waiter.result().unwrap().id, 2);
+}
+
+#[test]
+fn the_limit_is_still_the_verdict_once_the_caller_has_given_up() {
+    let (_fake, [a, b]) = pools(&Limit::new(1), |b| b);
+    let _held = a.get().unwrap();
+    assert_eq!(b.diagnose().verdict(), Verdict::Healthy);
+    timeout_of(b.get_timeout(MOMENT));
+    assert_eq!(b.diagnose().verdict(), Verdict::LimitReached);
+}

@@ -124,3 +124,56 @@ fn a_higher_limit_reaches_a_caller_about_to_sleep() {
         end(rigs, 2);
     });
 }
+
+#[test]
+fn a_return_races_the_close_of_its_pool_while_another_needs_the_slot() {
+    check(|| {
+        let (_limit, rigs) = Rig::pair(1);
+        let [conn] = rigs[0].lend();
+        let taker = rigs[1].waiter(Pool::get);
+        advance(TENURE);
+        race(|| {
+            spawn(|| drop(conn));
+            rigs[0].pool.close(Duration::ZERO);
+        });
+        assert_eq!(taker.finish().unwrap().id, 2);
+        end(rigs, 1);
+    });
+}
+
+#[test]
+fn a_pool_that_has_long_needed_a_slot_lends_its_own_return() {
+    check(|| {
+        let (_limit, rigs) = Rig::pair(1);
+        rigs[1].pool.resize(2, 2).unwrap();
+        let [conn] = rigs[1].lend();
+        let waiter = rigs[1].waiter(Pool::get);
+        pass(Duration::from_secs(1));
+        race(|| {
+            spawn(|| drop(conn));
+            pass(TENURE);
+        });
+        assert_eq!(waiter.finish().unwrap().id, 1);
+        rigs[1].pool.resize(1, 1).unwrap();
+        end(rigs, 1);
+    });
+}
+
+#[test]
+fn a_warm_up_with_no_room_yields_to_a_caller_and_to_nothing_else() {
+    check(|| {
+        let (_limit, rigs) = Rig::pair(1);
+        rigs[0].pool.resize(2, 2).unwrap();
+        let warm_up = rigs[0].waiter(|pool| pool.warm_up(TENURE));
+        let taker = race(|| {
+            let taker = rigs[1].caller();
+            pass(IDLE);
+            taker
+        });
+        pass(IDLE);
+        assert_eq!(taker.finish().unwrap().id, 2);
+        advance(TENURE);
+        assert!(warm_up.finish().is_err());
+        end(rigs, 1);
+    });
+}
