@@ -314,7 +314,7 @@ impl<H: Host> Core<H> {
         }
         let nobody_sleeps = self.waiters.is_empty() || self.waiters.is_fetching(self.now.exact);
         let under_ceiling = self.inventory[Phase::Circulating] <= self.sizer.lendable();
-        let unwanted = !self.share.as_ref().is_some_and(|share| share.is_watching());
+        let unwanted = !self.is_watching_limit();
         Gate::new(
             self.waiters.overtake_until(),
             nobody_sleeps && under_ceiling && unwanted,

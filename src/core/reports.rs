@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::calls::Priority;
+use super::sharing::Refusal;
 use super::slots::Phase;
 use super::{Core, Host, Now};
 use crate::error::{Cause, Details, Error, Report};
@@ -129,8 +130,11 @@ impl<H: Host> Core<H> {
             Cause::Throttled
         } else if slots.open() >= slots.max() {
             Cause::Checking
-        } else if self.is_at_limit() && slots[Phase::Opening] == 0 {
-            Cause::SharedLimit
+        } else if let Some(refusal) = self.refusal().filter(|_| slots[Phase::Opening] == 0) {
+            match refusal {
+                Refusal::Hoarding => Cause::Stuck,
+                Refusal::NoneFree | Refusal::AllLent => Cause::SharedLimit,
+            }
         } else if self.connector.fault().is_some() {
             Cause::ConnectsFailing
         } else if let Some(oldest) = self.calls.longest_connect(self.now.exact).max(timed_out) {
@@ -142,10 +146,6 @@ impl<H: Host> Core<H> {
         }
     }
 
-    fn is_at_limit(&self) -> bool {
-        self.share.as_ref().is_some_and(|share| share.is_refused())
-    }
-
     fn diagnosis(&self, status: Status, holders: Holders, turning_away: bool) -> Diagnosis {
         let calls = &self.calls;
         self.meter.diagnose(&Snapshot {
@@ -153,7 +153,7 @@ impl<H: Host> Core<H> {
             holders,
             oldest_wait: self.waiters.oldest_wait(self.now.exact),
             closed: self.closed,
-            at_limit: self.share.as_ref().is_some_and(|share| share.was_refused()),
+            at_limit: self.found_limit_full(),
             lacks_threads: self.connector.lacks_threads() && calls.are_under_way(),
             failure: self.connector.failure(),
             connects_hang: calls.longest_connect(self.now.exact) >= Some(calls.connect_patience()),

@@ -18,6 +18,17 @@ use crate::policy::Time;
 /// A pool that has served none of its waiters for this long ranks as if it had no connection.
 const STARVING: Duration = Duration::from_millis(100);
 
+/// Why a pool got no slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refusal {
+    /// Its own connects and stuck calls hold half of the limit.
+    Hoarding,
+    /// None is free, but one may come from a close or an idle connection.
+    NoneFree,
+    /// Only a borrower could free one.
+    AllLent,
+}
+
 pub(crate) struct Membership<H: Host> {
     limit: H::Limit,
     peer: H::Peer,
@@ -27,10 +38,10 @@ pub(crate) struct Membership<H: Host> {
     told: Account,
     /// The need that the pool met with in this step, or between steps in the last.
     need: Option<Need>,
-    /// Whether it was then refused a slot, and if so whether only a borrower could free one.
-    refused: Option<bool>,
-    /// Whether its last request for a slot was refused, however long ago.
-    was_refused: bool,
+    /// Why it then got no slot.
+    refused: Option<Refusal>,
+    /// Whether its last request for a slot found the limit full, however long ago.
+    found_full: bool,
     /// Whether to look at the ledger's demand in this step.
     must_look: bool,
     /// When a connection that it has declined to give up will have been idle for long enough.
@@ -49,7 +60,7 @@ impl<H: Host> Membership<H> {
             told: Account::default(),
             need: None,
             refused: None,
-            was_refused: false,
+            found_full: false,
             must_look: false,
             look_at: Time::NEVER,
             last_progress: Time::ZERO,
@@ -67,22 +78,6 @@ impl<H: Host> Membership<H> {
 
     pub(super) fn on_progress(&mut self, now: Time) {
         self.last_progress = now;
-    }
-
-    pub(super) fn is_watching(&self) -> bool {
-        self.told.watching
-    }
-
-    pub(super) fn is_refused(&self) -> bool {
-        self.refused.is_some()
-    }
-
-    pub(super) fn was_refused(&self) -> bool {
-        self.was_refused
-    }
-
-    pub(super) fn waits_for_borrowers(&self) -> bool {
-        self.refused == Some(true)
     }
 
     pub(super) fn next_deadline(&self) -> Time {
@@ -117,10 +112,27 @@ impl<H: Host> Membership<H> {
 }
 
 impl<H: Host> Core<H> {
+    pub(super) fn refusal(&self) -> Option<Refusal> {
+        self.share.as_ref()?.refused
+    }
+
+    pub(super) fn found_limit_full(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.found_full)
+    }
+
+    /// Whether another pool may be owed a slot of this one's.
+    pub(super) fn is_watching_limit(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.told.watching)
+    }
+
+    fn can_give(&self) -> bool {
+        self.inventory.open() > 0 && !self.config.holds_data
+    }
+
     /// The pool as it is, with what it last said about giving.
     fn account(&self, share: &Membership<H>) -> Account {
         let (slots, closes, told) = (&self.inventory, self.calls.closes(), share.told);
-        let can_give = slots.open() > 0 && !self.config.holds_data;
+        let can_give = self.can_give();
         let idle_since = told
             .idle_since
             .or((!told.watching).then_some(self.now.exact));
@@ -148,7 +160,7 @@ impl<H: Host> Core<H> {
     /// Takes a slot of the shared limit for a connect, or else joins the queue for one.
     pub(super) fn take_shared_slot(&mut self, priority: Priority) -> bool {
         let taken = self.with_share(|core, share| {
-            if share.is_refused() {
+            if share.refused.is_some() {
                 return false;
             }
             let (now, account, member) = (core.now.exact, core.account(share), share.member);
@@ -168,20 +180,23 @@ impl<H: Host> Core<H> {
             share.refused = share.visit(Account { need, ..account }, prompts, |ledger, account| {
                 if ledger.is_hoarding(*account) {
                     account.need = None;
-                    return Some(false);
+                    return Some(Refusal::Hoarding);
                 }
                 if !ledger.may_take(member) {
-                    return Some(!ledger.may_yield());
+                    return Some(match ledger.may_yield() {
+                        true => Refusal::NoneFree,
+                        false => Refusal::AllLent,
+                    });
                 }
                 (account.held, account.need) = (account.held + 1, None);
                 None
             });
             share.need = share.told.need;
-            share.was_refused = share.is_refused();
-            if !share.was_refused {
+            share.found_full = share.refused.is_some_and(|why| why != Refusal::Hoarding);
+            if share.refused.is_none() {
                 share.on_progress(now);
             }
-            !share.was_refused
+            share.refused.is_none()
         });
         taken.unwrap_or(true)
     }
@@ -189,7 +204,7 @@ impl<H: Host> Core<H> {
     /// Marks a connection that is being returned to drain, if another pool is owed its slot.
     pub(super) fn offer_returned(&mut self, entry: &Entry<H>) {
         let closes_anyway = self.inventory.drain() > 0;
-        if closes_anyway || !self.share.as_ref().is_some_and(|share| share.is_watching()) {
+        if closes_anyway || !self.is_watching_limit() {
             return;
         }
         self.with_share(|core, share| {
@@ -257,10 +272,8 @@ impl<H: Host> Core<H> {
             ..self.account(share)
         };
         let is_spare = self.waiters.is_empty() || self.headroom() == 0;
-        let idle_since =
-            (self.reserve.idle_since()).filter(|_| is_spare && !self.config.holds_data);
-        let connect_time = self.connect_time();
-        let can_give = self.inventory.open() > 0 && !self.config.holds_data;
+        let (can_give, connect_time) = (self.can_give(), self.connect_time());
+        let idle_since = self.reserve.idle_since().filter(|_| is_spare && can_give);
         let mut look_at = Time::NEVER;
         let gives = share.visit(account, &mut self.effects.prompts, |ledger, account| {
             let demand = ledger.demand().filter(|_| can_give);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::calls::{Kind, Priority, Running, Stage};
 use super::entry::Identity;
 use super::placement::Origin;
+use super::sharing::Refusal;
 use super::slots::Phase;
 use super::{Core, Entry, Host, Outcome, Slot, Task};
 use crate::error::Fault;
@@ -165,9 +166,7 @@ impl<H: Host> Core<H> {
         let slots = &self.inventory;
         let reach = match self.connector.backing_off(self.now.exact) {
             Some(Failure::Permanent | Failure::ServerFull) if slots.open() > 0 => slots.open(),
-            _ if (self.share.as_ref()).is_some_and(|share| share.waits_for_borrowers()) => {
-                slots.staying()
-            }
+            _ if self.refusal() == Some(Refusal::AllLent) => slots.staying(),
             _ => slots.max().saturating_sub(slots.stuck()),
         };
         let unlent = reach.saturating_sub(slots[Phase::Circulating]);

@@ -195,7 +195,7 @@ pub(crate) struct Snapshot {
     pub(crate) oldest_wait: Duration,
     pub(crate) closed: bool,
     pub(crate) lacks_threads: bool,
-    /// Whether a shared limit refused its last request for a slot.
+    /// Whether its last request for a slot of a shared limit found none.
     pub(crate) at_limit: bool,
     /// How the last connect failed, if it did.
     pub(crate) failure: Option<Failure>,

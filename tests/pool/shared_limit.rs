@@ -233,3 +233,15 @@ fn the_limit_is_still_the_verdict_once_the_caller_has_given_up() {
     timeout_of(b.get_timeout(MOMENT));
     assert_eq!(b.diagnose().verdict(), Verdict::LimitReached);
 }
+
+#[test]
+fn a_pool_that_its_own_hung_connects_hold_back_does_not_blame_the_limit() {
+    let (fake, [hung]) = pools(&Limit::new(2).max_abandoned(0), |b| {
+        b.connect_timeout(MOMENT)
+    });
+    let _gate = fake.gate(Connect);
+    timeout_of(hung.get_timeout(Duration::ZERO));
+    eventually(|| hung.status().abandoned == 1);
+    let report = timeout_of(hung.get_timeout(OVERRUN));
+    assert_eq!(report.cause(), Cause::Stuck, "{report}");
+}
