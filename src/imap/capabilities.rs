@@ -23,9 +23,4 @@ impl Capabilities {
     pub(super) fn has(&self, name: &str) -> bool {
         words(&self.0).any(|word| is(word, name))
     }
-
-    /// Whether the server gave a list, and left this out.
-    pub(super) fn lacks(&self, name: &str) -> bool {
-        !self.0.is_empty() && !self.has(name)
-    }
 }

@@ -8,9 +8,10 @@ use parking_lot::MutexGuard;
 
 use super::Error;
 use super::error::StillSelected;
+use super::refusal::classify;
 use super::socket::{Deadline, Link, Mode};
 use super::stream::Stream;
-use crate::Release;
+use crate::{Failure, Release};
 
 /// The type of session that [`imap::ClientBuilder`] leads to, so code written for it works as is.
 pub type Session = imap::Session<imap::Connection>;
@@ -120,10 +121,16 @@ impl Connection {
         }
         match self.send(EXAMINE_NOTHING) {
             Err(imap::Error::No(_)) if !self.may_have_selection() => Ok(()),
-            Err(imap::Error::No(_)) => self.confirm_deselected(),
-            Ok(()) => Err(io::Error::other(StillSelected).into()),
+            Err(imap::Error::No(_)) if !self.was_put_off() => self.confirm_deselected(),
+            Ok(()) | Err(imap::Error::No(_)) => Err(io::Error::other(StillSelected).into()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether the server said that it cannot take the last command for now.
+    fn was_put_off(&self) -> bool {
+        let link = self.link();
+        classify(link.dialogue.complaint().unwrap_or_default()) != Failure::Permanent
     }
 
     /// A `NO` can also come from a server that is too busy to look at the command. So the server

@@ -126,7 +126,8 @@ impl Login<'_> {
             Mechanism::Plain => Err(Error::Unsuitable(
                 "the IMAP server takes no password on this connection: it may need TLS or XOAUTH2",
             )),
-            Mechanism::XOAuth2 if !offered.lacks("AUTH=XOAUTH2") => {
+            // Not every server lists it, and the token is sent only if the server asks for it.
+            Mechanism::XOAuth2 if login_allowed || offered.has("AUTH=XOAUTH2") => {
                 Ok(Command::Authenticate("XOAUTH2"))
             }
             Mechanism::XOAuth2 => Err(Error::Unsuitable(

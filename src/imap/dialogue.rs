@@ -8,7 +8,7 @@
 mod tests;
 
 use super::capabilities::Capabilities;
-use super::framing::{Frame, has_status, is, one_of, response_code, words};
+use super::framing::{Frame, has_status, is, is_data, one_of, response_code, words};
 
 /// How much is kept of the server's reasons for a refusal.
 const COMPLAINT_LENGTH: usize = 512;
@@ -100,7 +100,8 @@ impl Dialogue {
             Turn::Settled => self.is_in_step(),
             Turn::Waiting => false,
             Turn::Invited if self.verb == Verb::Idle => is(bytes, "DONE\r\n"),
-            Turn::Sending | Turn::Invited | Turn::Continuing => true,
+            Turn::Sending => !self.lost,
+            Turn::Invited | Turn::Continuing => true,
         }
     }
 
@@ -128,6 +129,11 @@ impl Dialogue {
                 self.command.push_command(piece);
             }
         }
+    }
+
+    /// Whether the command being written has a second one behind a line break.
+    pub(super) fn hides_command(&self) -> bool {
+        self.turn == Turn::Sending && self.lost
     }
 
     /// The client flushes once for each command or continuation, at its end.
@@ -254,6 +260,11 @@ impl Dialogue {
     /// Whether the newest bytes from the server belong to an untagged response.
     pub(super) fn is_untagged(&self) -> bool {
         self.response.text().starts_with(b"*")
+    }
+
+    /// Whether they belong to data, such as mail, and not to a status or an invitation.
+    pub(super) fn is_data(&self) -> bool {
+        is_data(self.response.text())
     }
 
     /// Whether the server has said that the session is over.

@@ -28,9 +28,7 @@ impl Frame {
     ///
     /// Only data has literals. A status ends in free text, which can itself end in `{n}`.
     pub(super) fn push_response(&mut self, piece: &[u8]) {
-        self.push(piece, |text| {
-            text.starts_with(b"*") && !STATUSES.iter().any(|word| has_status(text, "*", word))
-        });
+        self.push(piece, is_data);
     }
 
     fn push(&mut self, piece: &[u8], allows_literals: impl Fn(&[u8]) -> bool) {
@@ -67,6 +65,11 @@ impl Frame {
     pub(super) fn is_partial(&self) -> bool {
         !self.complete && !self.text.is_empty()
     }
+}
+
+/// Whether a response is untagged, and no status.
+pub(super) fn is_data(text: &[u8]) -> bool {
+    text.starts_with(b"*") && !STATUSES.iter().any(|word| has_status(text, "*", word))
 }
 
 /// The `n` of a closing `{n}`, or of `{n+}`, which needs no leave from the server (RFC 7888).

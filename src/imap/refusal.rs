@@ -38,20 +38,16 @@ pub struct Refusal {
 impl Refusal {
     pub(super) fn new(phase: Phase, line: &[u8], secrets: &[String]) -> Self {
         let text = String::from_utf8_lossy(line);
-        let lower = text.to_ascii_lowercase();
-        let sign = SIGNS.iter().find(|(sign, _)| lower.contains(sign));
         let reply = if secrets.iter().any(|secret| echoes(line, secret)) {
-            let sign = sign.map_or(String::new(), |(sign, _)| sign.to_uppercase() + " ");
+            let sign = sign_in(line).map_or(String::new(), |(sign, _)| sign.to_uppercase() + " ");
             sign + "(text withheld, as it may repeat a secret)"
         } else {
             text.trim_end().replace(char::is_control, "\u{fffd}")
         };
-        // Quick retries of a login refused for an unknown reason could lock the account.
-        let failure = sign.map_or(Failure::Permanent, |&(_, failure)| failure);
         Self {
             phase,
             reply,
-            failure,
+            failure: classify(line),
         }
     }
 
@@ -70,6 +66,16 @@ impl Refusal {
     pub fn failure(&self) -> Failure {
         self.failure
     }
+}
+
+fn sign_in(reply: &[u8]) -> Option<(&'static str, Failure)> {
+    let lower = String::from_utf8_lossy(reply).to_ascii_lowercase();
+    SIGNS.iter().copied().find(|(sign, _)| lower.contains(sign))
+}
+
+pub(super) fn classify(reply: &[u8]) -> Failure {
+    // Quick retries of a login refused for an unknown reason could lock the account.
+    sign_in(reply).map_or(Failure::Permanent, |(_, failure)| failure)
 }
 
 /// Looks for any part of the secret, since a server may cut short what it repeats.

@@ -82,12 +82,16 @@ impl Stream {
         Ok(length)
     }
 
-    /// The dialogue reads the replies to the pool's own commands. The crate is shown only their
-    /// last line, in ASCII, so that nothing that it cannot parse fails a command that worked.
+    /// The crate fails a command that worked if it cannot parse a line of the reply. So it is shown
+    /// the text of a status in ASCII, and only the last line of a reply to the pool's own command.
     fn read_for_crate(&self, buf: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = self.read_line_piece(buf)?;
             let link = self.link.lock();
+            if !link.dialogue.is_data() {
+                let beyond_ascii = buf[..length].iter_mut().filter(|byte| !byte.is_ascii());
+                beyond_ascii.for_each(|byte| *byte = b'?');
+            }
             if !matches!(link.mode, Mode::Pool(_)) {
                 return Ok(length);
             }
@@ -97,14 +101,13 @@ impl Stream {
                 return Err(io::Error::new(ErrorKind::ConnectionAborted, message));
             }
             if !link.dialogue.is_untagged() {
-                let beyond_ascii = buf[..length].iter_mut().filter(|byte| !byte.is_ascii());
-                beyond_ascii.for_each(|byte| *byte = b'?');
                 return Ok(length);
             }
         }
     }
 
-    fn write_in_turn(&self, buf: &[u8]) -> io::Result<usize> {
+    /// Shows the dialogue what is about to be written.
+    fn take_turn(&self, buf: &[u8]) -> io::Result<()> {
         let mut link = self.link.lock();
         link.require_intact()?;
         if !link.dialogue.allows_write(buf) {
@@ -112,10 +115,7 @@ impl Stream {
             return Err(io::Error::new(ErrorKind::InvalidData, message));
         }
         link.dialogue.on_write(buf);
-        drop(link);
-        // After a short write the dialogue would be shown the rest again.
-        self.transport.lock().get_mut().write_all(buf)?;
-        Ok(buf.len())
+        Ok(())
     }
 }
 
@@ -127,7 +127,17 @@ impl Read for Stream {
 
 impl Write for Stream {
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        self.write_in_turn(buf).map_err(|error| self.fail(error))
+        self.take_turn(buf).map_err(|error| self.fail(error))?;
+        // The crate checks only some arguments for line breaks.
+        if self.link.lock().dialogue.hides_command() {
+            let message = "an argument holds a line break, which would start another IMAP command";
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        // After a short write the dialogue would be shown the rest again.
+        let written = self.transport.lock().get_mut().write_all(buf);
+        written
+            .map(|()| buf.len())
+            .map_err(|error| self.fail(error))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -153,6 +153,7 @@ fn any_list_of_capabilities_that_the_bare_crate_gets_by_with_works() {
             "* CAPABILITY IMAP4rev2 AUTH=XOAUTH2\r\n* X-Café\r\n$ OK\r\n",
             true,
         ),
+        ("* CAPABILITY IMAP4rev1\r\n$ OK\r\n", false),
         ("$ OK\r\n", false),
         ("$ BAD Unknown command\r\n", false),
     ] {

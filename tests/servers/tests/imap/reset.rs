@@ -286,6 +286,12 @@ fn a_reset_that_may_have_left_a_mailbox_selected_fails() {
             ("CHECK", "$ NO Busy\r\n"),
             ("NOOP", "$ NO Busy\r\n"),
         ],
+        // A server that throttles may still answer a NOOP.
+        &[
+            no_unselect,
+            ("EXAMINE", "$ NO [LIMIT] Slow down\r\n"),
+            ("CHECK", "$ NO [LIMIT] Slow down\r\n"),
+        ],
         &[no_unselect, ("EXAMINE", "$ OK It exists\r\n")],
         &[no_unselect, ("EXAMINE", "$ BAD Pardon?\r\n")],
     ] {

@@ -71,13 +71,46 @@ fn a_command_after_a_half_read_reply_fails_and_is_not_sent() {
 #[test]
 fn a_command_during_a_leaked_idle_or_after_a_hidden_one_fails_and_is_not_sent() {
     let server = Fake::new(&[("IDLE", "+ idling\r\n* 1 EXISTS\r\n")]);
-    let hide_a_command: Borrower = |conn| drop(conn.search("ALL\r\nx CHECK").unwrap());
+    let hide_a_command: Borrower = |conn| drop(conn.search("ALL\r\nx CHECK").unwrap_err());
     for borrower in [LEAK_AN_IDLE, hide_a_command] {
         let mut conn = connect(&plaintext(server.port));
         borrower(&mut conn);
         assert_eq!(io_kind(conn.expunge()), ErrorKind::InvalidData);
     }
     assert_eq!(server.count("EXPUNGE"), 0);
+}
+
+#[test]
+fn a_line_break_in_an_argument_runs_neither_command() {
+    let server = Dovecot::new();
+    server.create_mailbox("kept");
+    let pool = pool_of_one(plaintext(server.port()));
+    pool.get().unwrap().append("kept", MAIL).finish().unwrap();
+    for line_break in ["\r\n", "\n"] {
+        // The second is longer than the crate's buffer.
+        for set in ["1".into(), "1,".repeat(5000) + "1"] {
+            let mut conn = pool.get().unwrap();
+            conn.select("kept").unwrap();
+            let copied = conn.copy(set, format!("INBOX{line_break}x MOVE 1 INBOX"));
+            assert_eq!(io_kind(copied), ErrorKind::InvalidInput);
+        }
+    }
+    pool.get().unwrap().noop().unwrap();
+    let counts = ["kept", "INBOX"].map(|mailbox| server.messages(mailbox).len());
+    assert_eq!(counts, [1, 0]);
+}
+
+#[test]
+fn accents_in_a_status_fail_no_command_and_those_in_mail_are_kept() {
+    let reply =
+        "* OK [ALERT] Fast überfüllt\r\n* 1 FETCH (BODY[] {9}\r\n\r\n* OK é)\r\n$ OK Terminé\r\n";
+    let server = Fake::new(&[("FETCH", reply), ("COPY", "$ NO Boîte pleine\r\n")]);
+    let mut conn = connect(&plaintext(server.port));
+    let fetched = conn.fetch("1", "BODY[]").unwrap();
+    let body = fetched.get(0).unwrap().body().unwrap();
+    assert_eq!(body, "\r\n* OK é".as_bytes());
+    let refusal = conn.copy("1", "full").unwrap_err();
+    assert_eq!(refusal.to_string(), "No Response: Bo??te pleine");
 }
 
 #[test]
