@@ -26,8 +26,31 @@ pub enum Contender {
         /// Decides when and how.
         seed: u64,
     },
+    /// Three restless pools under one limit, which is also resized, up to [`MAX_SIZE`](super::MAX_SIZE).
+    Sharing {
+        /// Decides when and how.
+        seed: u64,
+    },
     /// r2d2.
     R2d2,
+}
+
+impl Contender {
+    /// How many pools the borrowers are spread over.
+    pub fn pools(self) -> usize {
+        match self {
+            Self::Sharing { .. } => 3,
+            _ => 1,
+        }
+    }
+
+    /// The seed of its resizes and invalidations, if it has any.
+    pub(super) fn seed(self) -> Option<u64> {
+        match self {
+            Self::Restless { seed } | Self::Sharing { seed } => Some(seed),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

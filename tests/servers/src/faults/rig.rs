@@ -153,19 +153,16 @@ impl Rig {
     /// Acts while every connection is lent and about to be released, so that a hang meets the
     /// pool's own calls and not just a borrower's.
     pub(super) fn before_release<T>(&self, act: impl FnOnce() -> T) -> T {
-        self.order(Order::Park(match self.contender {
-            Contender::Restless { .. } => 1,
-            _ => MAX_SIZE,
-        }));
+        self.order(Order::Park(self.contender.seed().map_or(MAX_SIZE, |_| 1)));
         let result = act();
         self.order(Order::Unpark);
         result
     }
 
     pub(super) fn kill_connections(&self) {
-        match (self.kind, self.contender) {
+        match (self.kind, self.contender.seed()) {
             // PgBouncer's KILL has crashed it amid logins, and this pool is always logging in.
-            (ServerKind::PgBouncer, Contender::Restless { .. }) => self.server.restart(),
+            (ServerKind::PgBouncer, Some(_)) => self.server.restart(),
             _ => self.server.kill_connections(),
         }
     }

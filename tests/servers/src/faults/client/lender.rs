@@ -5,7 +5,7 @@ use std::ops::DerefMut;
 use std::time::Duration;
 
 use ebbpool::imap::{Connection, ImapManager};
-use ebbpool::{Call, Manager, Observer, Release};
+use ebbpool::{Call, Limit, Manager, Observer, Pool, Release};
 
 use super::report;
 use crate::eventually;
@@ -14,31 +14,51 @@ use crate::faults::{
     ACQUIRE_TIMEOUT, CHECK_TIMEOUT, CONNECT_TIMEOUT, Contender, LARGEST_SIZE, MAX_SIZE,
 };
 
-pub(super) trait Lender: Clone + Send + Sync + 'static {
+pub(super) trait Lender: Send + Sync + 'static {
     type Connection;
 
-    fn lend(&self) -> Result<impl DerefMut<Target = Self::Connection>, Box<dyn Error>>;
+    fn lend(
+        &self,
+        borrower: u64,
+    ) -> Result<impl DerefMut<Target = Self::Connection>, Box<dyn Error>>;
 
     fn open(&self) -> usize;
 
-    /// Resizes or invalidates the pool.
+    /// Resizes or invalidates a pool, or resizes the limit.
     fn disturb(&self, rng: &mut fastrand::Rng);
 
     /// Returns once every connection is closed.
     fn empty(&self);
 }
 
-pub(super) fn build_ebbpool<M: Manager>(manager: M, contender: Contender) -> ebbpool::Pool<M> {
-    let mut builder = ebbpool::Pool::builder(manager)
-        .max_size(MAX_SIZE)
-        .acquire_timeout(ACQUIRE_TIMEOUT)
-        .check_timeout(CHECK_TIMEOUT)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .observer(Reporter);
-    if contender == Contender::Strict {
-        builder = builder.max_abandoned(0);
-    }
-    builder.build().unwrap()
+/// One pool, or several under a limit.
+pub(super) struct Ebbpools<M: Manager> {
+    pools: Vec<Pool<M>>,
+    limit: Option<Limit>,
+}
+
+pub(super) fn build_ebbpool<M: Manager>(
+    manager: impl Fn() -> M,
+    contender: Contender,
+) -> Ebbpools<M> {
+    let limit = matches!(contender, Contender::Sharing { .. }).then(|| Limit::new(MAX_SIZE));
+    let build = |_| {
+        let mut builder = Pool::builder(manager())
+            .max_size(MAX_SIZE)
+            .acquire_timeout(ACQUIRE_TIMEOUT)
+            .check_timeout(CHECK_TIMEOUT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .observer(Reporter);
+        if contender == Contender::Strict {
+            builder = builder.max_abandoned(0);
+        }
+        if let Some(limit) = &limit {
+            builder = builder.limit(limit);
+        }
+        builder.build().unwrap()
+    };
+    let pools = (0..contender.pools()).map(build).collect();
+    Ebbpools { pools, limit }
 }
 
 struct Reporter;
@@ -62,32 +82,43 @@ impl Observer for Reporter {
     }
 }
 
-impl<M: Manager> Lender for ebbpool::Pool<M> {
+impl<M: Manager> Lender for Ebbpools<M> {
     type Connection = M::Connection;
 
-    fn lend(&self) -> Result<impl DerefMut<Target = M::Connection>, Box<dyn Error>> {
-        Ok(self.get()?)
+    fn lend(&self, borrower: u64) -> Result<impl DerefMut<Target = M::Connection>, Box<dyn Error>> {
+        Ok(self.pools[borrower as usize % self.pools.len()].get()?)
     }
 
     fn open(&self) -> usize {
-        self.status().open
+        self.pools.iter().map(|pool| pool.status().open).sum()
     }
 
     fn disturb(&self, rng: &mut fastrand::Rng) {
-        if rng.u8(..4) == 0 {
-            self.invalidate();
-        } else {
-            let max = rng.usize(1..=LARGEST_SIZE);
-            self.resize(rng.usize(..=max), max).unwrap();
+        let pool = rng.choice(&self.pools).unwrap();
+        match (rng.u8(..4), &self.limit) {
+            (0, _) => pool.invalidate(),
+            (1, Some(limit)) => limit.resize(rng.usize(1..=MAX_SIZE)).unwrap(),
+            _ => {
+                let max = rng.usize(1..=LARGEST_SIZE);
+                pool.resize(rng.usize(..=max), max).unwrap();
+            }
         }
     }
 
     fn empty(&self) {
-        self.invalidate();
-        eventually("the pool is empty", || {
-            let status = self.status();
-            status.size + status.abandoned == 0
-        });
+        for pool in &self.pools {
+            pool.invalidate();
+            eventually("the pool is empty", || {
+                let status = pool.status();
+                status.size + status.abandoned == 0
+            });
+        }
+        if let Some(limit) = &self.limit {
+            eventually("the limit has every slot back", || {
+                let status = limit.status();
+                status.size + status.abandoned == 0
+            });
+        }
     }
 }
 
@@ -101,7 +132,7 @@ pub(super) fn build_r2d2<M: r2d2::ManageConnection>(manager: M) -> r2d2::Pool<M>
 impl<M: r2d2::ManageConnection> Lender for r2d2::Pool<M> {
     type Connection = M::Connection;
 
-    fn lend(&self) -> Result<impl DerefMut<Target = M::Connection>, Box<dyn Error>> {
+    fn lend(&self, _: u64) -> Result<impl DerefMut<Target = M::Connection>, Box<dyn Error>> {
         Ok(self.get()?)
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Load<P: Lender> {
 }
 
 struct Shared<P: Lender> {
-    pool: P,
+    pool: Arc<P>,
     write: Write<P>,
     next_id: AtomicU64,
     running: AtomicBool,
@@ -37,7 +37,7 @@ struct Shared<P: Lender> {
 }
 
 impl<P: Lender> Load<P> {
-    pub(super) fn new(pool: P, write: Write<P>, contender: Contender) -> Self {
+    pub(super) fn new(pool: Arc<P>, write: Write<P>, contender: Contender) -> Self {
         let shared = Arc::new(Shared {
             pool,
             write,
@@ -72,7 +72,7 @@ impl<P: Lender> Load<P> {
         }
         ready.wait();
         self.repeat(|_| measure_lag());
-        if let Contender::Restless { seed } = self.contender {
+        if let Some(seed) = self.contender.seed() {
             let mut rng = fastrand::Rng::with_seed(seed ^ self.shared.next_id.load(Relaxed));
             self.repeat(move |shared| {
                 shared.pool.disturb(&mut rng);
@@ -116,7 +116,7 @@ impl<P: Lender> Shared<P> {
         let entry = Entry { id, borrower };
         let queued_before = queue_clock.read();
         let asked = now();
-        let loan = self.pool.lend();
+        let loan = self.pool.lend(borrower);
         let answered = now();
         let (result, release) = match loan {
             Err(error) => (JobResult::Refused(chain(&*error)), Duration::ZERO),

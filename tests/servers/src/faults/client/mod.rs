@@ -5,7 +5,7 @@ mod ledger;
 mod lender;
 mod load;
 
-use std::sync::Barrier;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 use std::{io, process, thread};
 
@@ -39,7 +39,8 @@ pub fn run_client() {
                     let pool = build_r2d2(PostgresConnectionManager::new(config, tls));
                     obey(pool, ledger::insert, contender, &mut orders);
                 } else {
-                    let pool = build_ebbpool(PostgresManager::new(config, tls), contender);
+                    let manager = || PostgresManager::new(config.clone(), tls.clone());
+                    let pool = build_ebbpool(manager, contender);
                     obey(pool, |c, e| ledger::insert(c, e), contender, &mut orders);
                 }
             }
@@ -49,7 +50,7 @@ pub fn run_client() {
                     let pool = build_r2d2(NoopManager(manager));
                     obey(pool, |c, e| ledger::append(c, e), contender, &mut orders);
                 } else {
-                    let pool = build_ebbpool(manager, contender);
+                    let pool = build_ebbpool(|| manager.clone(), contender);
                     obey(pool, |c, e| ledger::append(c, e), contender, &mut orders);
                 }
             }
@@ -96,6 +97,7 @@ fn obey<P: Lender>(
     contender: Contender,
     orders: &mut impl Iterator<Item = Order>,
 ) {
+    let pool = Arc::new(pool);
     let mut load = Load::new(pool.clone(), write, contender);
     let (usual, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     let limit_descriptors = |limit| setrlimit(Resource::RLIMIT_NOFILE, limit, most).unwrap();
@@ -113,7 +115,7 @@ fn obey<P: Lender>(
             Order::BorrowAll => {
                 // Under the congestion guard's ceiling, loans stop counting once they are long.
                 let loans = (0..4 * MAX_SIZE)
-                    .filter_map(|_| pool.lend().ok())
+                    .filter_map(|_| pool.lend(0).ok())
                     .take(MAX_SIZE);
                 answer = loans.collect::<Vec<_>>().len();
             }
