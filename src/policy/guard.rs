@@ -23,6 +23,8 @@ const LONGEST_REST: u32 = 100;
 /// More connections pay if throughput grows by this power of their number: 6% for half as many
 /// again. Where the server's curve has no knee, at least this share of throughput is lost.
 const MIN_GAIN: f64 = 0.15;
+/// For this long after the pool has grown, the quick loans from before would flatter its new size.
+const AFTER_GROWTH: Duration = Duration::from_millis(100);
 /// The longest that a ceiling stands while no connection returns.
 const LONGEST_STALL: Duration = Duration::from_millis(250);
 /// The ceiling lifts once nobody has queued for this long.
@@ -43,6 +45,8 @@ pub(super) struct Guard {
     lost_raise: Loss,
     /// The rest after the last cut, in multiples of its length.
     rest: u32,
+    /// Until then, the pool is not yet what it will be.
+    grown_at: Time,
     last_queued: Time,
     last_progress: Time,
 }
@@ -82,6 +86,7 @@ impl Guard {
             lost_cut: Loss::default(),
             lost_raise: Loss::default(),
             rest: SHORTEST_REST,
+            grown_at: Time::ZERO,
             last_queued: Time::ZERO,
             last_progress: Time::ZERO,
         }
@@ -145,8 +150,11 @@ impl Guard {
     pub(super) fn on_return(&mut self, now: Time, held: Duration, count: u64, load: &Load) {
         self.last_progress = now;
         self.recorder.count_returns(held, count);
-        if self.trial.is_none() && load.opening > load.lent / 8 {
-            // Callers wait for connects, and the pool is not yet what it will be.
+        let is_growing = load.opening > load.lent / 8;
+        if is_growing && !self.is_limiting() {
+            self.grown_at = now + AFTER_GROWTH;
+        }
+        if self.trial.is_none() && (is_growing || now < self.grown_at) {
             return self.recorder.restart(0);
         }
         let window = self.recorder.window();
