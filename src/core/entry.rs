@@ -21,6 +21,8 @@ const JITTER: f64 = 0.25;
 const RESET_AFTER: Duration = Duration::from_millis(100);
 /// How many loans in a row are timed before only a sample is.
 const TIMED_IN_A_ROW: u64 = 64;
+/// Timing a shorter loan could cost as much as the loan, so after one only a sample is timed.
+const TINY_HOLD: Duration = Duration::from_micros(5);
 
 /// Where in a program a connection was asked for.
 pub(crate) type Caller = &'static Location<'static>;
@@ -174,7 +176,7 @@ impl<H: Host> Entry<H> {
         self.rest(now.exact, config);
     }
 
-    /// Notes that nobody is using it. Its next loans are all timed.
+    /// Notes that nobody is using it. Its next loan is timed.
     pub(super) fn rest(&mut self, now: Time, config: &Config) {
         self.idle_since = self.idle_since.min(now);
         self.rested_at = self.metadata.loans_begun();
@@ -262,9 +264,11 @@ impl<H: Host> Entry<H> {
     /// the fewer of its loans are timed, so about a hundred are between two sweeps.
     pub(super) fn plan_timing(&mut self, now: Time, rng: &mut Rng) {
         self.idle_since = now;
-        if self.timed_from.is_some() {
+        if let Some(start) = self.timed_from {
             let loans = self.metadata.loans_begun();
-            let skip = match loans - self.rested_at {
+            let is_tiny = now - start < TINY_HOLD && loans > TIMED_IN_A_ROW;
+            let head_start = if is_tiny { 4 * TIMED_IN_A_ROW } else { 0 };
+            let skip = match loans - self.rested_at + head_start {
                 ..TIMED_IN_A_ROW => 0,
                 in_a_row => rng.u64(..in_a_row / 4),
             };

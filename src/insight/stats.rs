@@ -175,8 +175,8 @@ pub struct Stats {
     /// How long connections were lent.
     ///
     /// Sampled only where one connection is returned with [`Release::Reuse`](crate::Release) over
-    /// 64 times in about a second: then holds picked at random stand for the other short ones.
-    /// Every hold of 20 ms or more is counted as itself.
+    /// 64 times in about a second, or after under 5 µs: then holds picked at random stand for the
+    /// other short ones. Every hold of 20 ms or more is counted as itself.
     pub hold: Histogram,
     /// How long successful connects took.
     pub connect: Histogram,
