@@ -100,6 +100,7 @@ pub use self::serde::Settings;
 #[cfg_attr(feature = "postgres-tls", doc = include_str!("../README.md"))]
 #[cfg_attr(feature = "postgres", doc = include_str!("../docs/postgres.md"))]
 #[cfg_attr(feature = "postgres-tls", doc = include_str!("../docs/postgres-connecting.md"))]
+#[cfg_attr(feature = "postgres-tls", doc = include_str!("../docs/failover.md"))]
 #[cfg_attr(feature = "postgres", doc = include_str!("../docs/tenants.md"))]
 #[cfg_attr(feature = "imap", doc = include_str!("../docs/imap.md"))]
 #[cfg_attr(feature = "r2d2", doc = include_str!("../docs/from-r2d2.md"))]
