@@ -234,10 +234,9 @@ fn read(session: &mut Session, name: &str) -> Result<Summary> {
     Ok(summary)
 }
 
-fn complain(subject: &str, error: &(dyn Error + 'static)) -> ExitCode {
-    let causes = iter::successors(Some(error), |&error| error.source());
-    let causes: String = causes.map(|cause| format!(": {cause}")).collect();
-    eprintln!("{}", printable(&format!("{subject}{causes}")));
+fn complain(subject: &str, error: &dyn Error) -> ExitCode {
+    // With `#`, the pool's errors print their causes too.
+    eprintln!("{}", printable(&format!("{subject}: {error:#}")));
     ExitCode::FAILURE
 }
 

@@ -1,13 +1,12 @@
 //! The observer that writes to the `log` crate.
 
 use std::error::Error;
-use std::fmt::{self, Write};
+use std::mem;
 use std::time::Duration;
-use std::{iter, mem};
 
 use log::{Level, log};
 
-use super::{Call, CloseReason, Holder, Observer};
+use super::{Call, Chain, CloseReason, Holder, Observer};
 use crate::manager::Failure;
 use crate::policy::{Decision, Time};
 use crate::sync::{self, Mutex};
@@ -110,36 +109,5 @@ impl Observer for Logger {
     fn on_long_hold_end(&self, pool: &str, holder: &Holder) {
         let line = format!("long hold ended connection={}: {holder}", holder.connection);
         write(Level::Warn, pool, &line);
-    }
-}
-
-/// Displays an error and its sources on one line, whatever a server put in them.
-pub(crate) struct Chain<'a>(pub(crate) &'a (dyn Error + 'static));
-
-impl fmt::Display for Chain<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = self.0.to_string();
-        for source in iter::successors(self.0.source(), |&error| error.source()) {
-            let message = source.to_string();
-            // Many errors repeat their source in their own message.
-            if !text.contains(&message) {
-                write!(text, ": {message}")?;
-            }
-        }
-        OneLine(&text).fmt(f)
-    }
-}
-
-/// Displays text with its line breaks and control characters escaped.
-pub(crate) struct OneLine<'a>(pub(crate) &'a str);
-
-impl fmt::Display for OneLine<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            match c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') {
-                true => c.escape_debug().fmt(f),
-                false => f.write_char(c),
-            }
-        })
     }
 }

@@ -7,12 +7,13 @@ mod logger;
 mod meter;
 mod observer;
 mod stats;
+mod text;
 
 pub use diagnosis::{Diagnosis, Verdict};
 pub(crate) use diagnosis::{Holders, Snapshot};
 pub(crate) use events::{Event, Observers, Outbox};
 pub use histogram::Histogram;
-pub(crate) use logger::{Chain, OneLine};
 pub(crate) use meter::Meter;
 pub use observer::{Call, CloseReason, Holder, Observer};
 pub use stats::{Counts, LimitStatus, Stats, Status};
+pub(crate) use text::{Chain, OneLine};

@@ -70,10 +70,15 @@ impl Error {
         match self.as_postgres() {
             Some(error) => error
                 .as_db_error()
-                .map_or_else(|| client_failure(&reason(error)), server_failure),
+                .map_or_else(|| client_failure(error), server_failure),
             None if matches!(self.step, Step::Validate) => Failure::Permanent,
             None => Failure::Transient,
         }
+    }
+
+    /// What went wrong, without the step in which it did.
+    pub(super) fn reason(&self) -> &(dyn StdError + 'static) {
+        &*self.source
     }
 
     /// Whether a pooler refused the login for one of its start-up parameters.
@@ -82,7 +87,7 @@ impl Error {
         refusal.is_some_and(|refusal| refusal.message().contains(UNSUPPORTED_PARAMETER))
     }
 
-    /// Whether the server is well, and only this session is of no more use.
+    /// Whether the failure concerns only this session, and not the server.
     pub(super) fn is_isolated(&self) -> bool {
         let io_error = self.source.source().and_then(|it| it.downcast_ref());
         let cause = io_error.and_then(io::Error::get_ref);
@@ -101,13 +106,8 @@ impl fmt::Display for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&*self.source)
+        Some(self.reason())
     }
-}
-
-/// An error and its causes, on one line.
-pub(super) fn reason(error: &(dyn StdError + 'static)) -> String {
-    Chain(error).to_string()
 }
 
 fn server_failure(error: &DbError) -> Failure {
@@ -139,8 +139,8 @@ fn pgbouncer_failure(message: &str) -> Failure {
     }
 }
 
-/// The driver keeps its kinds of error private, and each TLS library has its own types.
-fn client_failure(reason: &str) -> Failure {
+/// Goes by the text: the driver keeps its kinds of error private, and each TLS library has its own.
+fn client_failure(error: &postgres::Error) -> Failure {
     const PERMANENT: [&str; 8] = [
         "authentication error",
         "certificate",
@@ -151,7 +151,7 @@ fn client_failure(reason: &str) -> Failure {
         "server does not support TLS",
         "sslnegotiation",
     ];
-    permanent_if_any(&PERMANENT, reason)
+    permanent_if_any(&PERMANENT, &Chain(error).to_string())
 }
 
 fn permanent_if_any(signs: &[&str], text: &str) -> Failure {

@@ -1,7 +1,6 @@
 //! Chooses among the hosts of a [`Config`], and among each host's addresses.
 
 use std::collections::{HashMap, VecDeque};
-use std::error::Error as _;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
@@ -246,9 +245,7 @@ fn combine(hosts: &[Target], mut errors: Vec<(Target, Error)>) -> Error {
     let refusing: Vec<_> = refusals.map(|(target, _)| host_of(target)).collect();
     errors.retain(|(target, error)| !is_transient(error) || !refusing.contains(&host_of(target)));
 
-    let reason = |(target, error): &(Target, Error)| {
-        format!("{target}: {}", Chain(error.source().unwrap_or(error)))
-    };
+    let reason = |(target, error): &(Target, Error)| format!("{target}: {}", Chain(error.reason()));
     let reasons: Vec<_> = errors.iter().map(reason).collect();
     let soonest = (errors.into_iter().map(|(_, error)| error))
         .max_by_key(|error| (is_transient(error), error.failure() == Failure::ServerFull));

@@ -1,6 +1,5 @@
 //! Which kind of session a pool wants, and noticing when one is no longer of that kind.
 
-use std::error::Error as _;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -107,7 +106,7 @@ pub(super) struct Mismatch(pub(super) SessionAttrs);
 
 impl Mismatch {
     pub(super) fn is_cause_of(error: &Error) -> bool {
-        error.source().is_some_and(|cause| cause.is::<Self>())
+        error.reason().is::<Self>()
     }
 }
 
