@@ -32,7 +32,7 @@ impl<M: Manager> Builder<M> {
             limit: None,
         };
         if builder.manager.holds_data() {
-            // A caller who waits for a ping can have a second connection opened for it.
+            // A caller who waits for a ping could be given a new connection, without the data.
             let unpinged = builder.check_after(Duration::MAX).keepalive(None);
             return unpinged.min_size(1);
         }
@@ -88,7 +88,7 @@ impl<M: Manager> Builder<M> {
         self
     }
 
-    /// Whether a transient connect failure fails the waiters at once. Default: they ride it out,
+    /// Whether a transient connect failure fails the waiters at once. Default: they go on waiting,
     /// unless the pool has never connected.
     pub fn fail_fast(mut self, fail_fast: bool) -> Self {
         self.config.fail_fast = fail_fast;
@@ -141,8 +141,8 @@ impl<M: Manager> Builder<M> {
         self
     }
 
-    /// How long the pool remembers its peak. A silent pool is at `min_size` within four times
-    /// this. Default: 30 s.
+    /// How long the pool keeps the size that its last peak needed. An unused pool is at `min_size`
+    /// within four times this. Default: 30 s.
     pub fn shrink_after(mut self, time: Duration) -> Self {
         self.config.shrink_after = time;
         self
@@ -170,8 +170,8 @@ impl<M: Manager> Builder<M> {
         self
     }
 
-    /// How many calls that overran their timeout are excused from `max_size`. Any more keep their
-    /// slots. Default: `max_size`.
+    /// How many calls that overran their timeout do not count against `max_size`. Any more keep
+    /// their slots. Default: `max_size`.
     ///
     /// The server can see `max_size + max_abandoned` connections at worst, so zero makes the bound
     /// strict.
@@ -210,7 +210,9 @@ impl<M: Manager> Builder<M> {
         }
         self.config.holds_data = self.manager.holds_data();
         if self.config.holds_data {
-            self = (self.max_lifetime(None).max_uses(None)).shrink_after(Duration::MAX);
+            // Any of these could close the last connection, and the data with it.
+            let min_size = self.config.sizing().min.max(1);
+            self = self.min_size(min_size).max_lifetime(None).max_uses(None);
         }
         let observers = Observers::new(self.observers);
         let engine = Engine::new(self.manager, self.config, observers, self.limit);

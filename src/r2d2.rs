@@ -17,12 +17,13 @@
 //! - `has_broken` runs on the thread that returns the connection, so a slow one delays that thread.
 //! - Its calls take no timeout. The pool abandons one that hangs, but cannot end it.
 //!
-//! A SQLite connection may hold an in-memory database, so the pool does not close one of its own
-//! accord: see [`Adapter::in_memory`].
+//! A SQLite connection may hold an in-memory database, so SQLite has rules of its own: see
+//! [`Adapter::in_memory`].
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{any, fmt};
+use std::{any, fmt, thread};
 
 use parking_lot::Mutex;
 use r2d2::{CustomizeConnection, ManageConnection, NopConnectionCustomizer};
@@ -37,14 +38,35 @@ pub struct Adapter<M: ManageConnection> {
     manager: M,
     customizer: Box<dyn CustomizeConnection<M::Connection, M::Error>>,
     classify: Box<Classify<M::Error>>,
-    in_memory: bool,
-    /// Whether `has_broken` has said yes since the last close. diesel's says so only on the thread
-    /// that is panicking, so the worker cannot ask again.
-    has_rejected: AtomicBool,
+    storage: Storage,
     supply: Supply,
-    /// Keeps a shared in-memory database open from a broken connection's close to the next connect.
-    /// It is never lent.
+    /// Whether `on_release` has rejected a connection since the last close. A panic shows only on
+    /// the borrower's thread, so the worker that closes the connection cannot ask again.
+    has_rejected: AtomicBool,
+    /// Keeps a shared in-memory database open from a rejected connection's close to the next
+    /// connect. It is never lent.
     placeholder: Mutex<Option<M::Connection>>,
+}
+
+/// Where the database lives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Storage {
+    /// On a server or in a file.
+    External,
+    /// In a file or in memory. This is SQLite, and r2d2's trait does not say which.
+    Unknown,
+    Memory,
+}
+
+impl Storage {
+    /// Goes by the type's name, since depending on a driver would tie users to one version of it.
+    fn of<Connection>() -> Self {
+        let name = any::type_name::<Connection>().to_ascii_lowercase();
+        match name.contains("sqlite") {
+            true => Self::Unknown,
+            false => Self::External,
+        }
+    }
 }
 
 enum Supply {
@@ -62,9 +84,9 @@ impl<M: ManageConnection> Adapter<M> {
             manager,
             customizer: Box::new(NopConnectionCustomizer),
             classify: Box::new(|_| Failure::Transient),
-            in_memory: is_sqlite::<M>(),
-            has_rejected: AtomicBool::new(false),
+            storage: Storage::of::<M::Connection>(),
             supply: Supply::Many,
+            has_rejected: AtomicBool::new(false),
             placeholder: Mutex::new(None),
         }
     }
@@ -90,15 +112,23 @@ impl<M: ManageConnection> Adapter<M> {
         self
     }
 
-    /// Says whether the database may live in its connections. r2d2's trait cannot tell, so the
-    /// default is `true` for every connection type with `sqlite` in its path, and for no other.
+    /// Says whether the database lives in memory, which r2d2's trait cannot tell.
     ///
-    /// If so, the pool [keeps its connections](Manager::holds_data), and a SQLite connection also
-    /// outlives a borrower's panic unless `has_broken` objects. Pass `false` for a SQLite file that
-    /// needs `max_lifetime`, `max_uses` or a pool that shrinks.
+    /// | | `max_lifetime`, `max_uses` | Shrinks to | After a borrower's panic |
+    /// |---|---|---|---|
+    /// | `false`, and the default for all but SQLite | apply | `min_size` | closed |
+    /// | The default for a connection type with `sqlite` in its path | do not apply | at least 1 | closed |
+    /// | `true` | do not apply | at least 1 | kept, unless `has_broken` objects |
+    ///
+    /// The trait has no way to roll back, so only a close ends a transaction that was begun with a
+    /// plain `BEGIN`. A file and a shared cache outlive that close. A private `:memory:` database
+    /// does not, and needs `true`.
     #[must_use]
     pub fn in_memory(mut self, in_memory: bool) -> Self {
-        self.in_memory = in_memory;
+        self.storage = match in_memory {
+            true => Storage::Memory,
+            false => Storage::External,
+        };
         self
     }
 
@@ -121,6 +151,24 @@ impl<M: ManageConnection> Adapter<M> {
     /// The r2d2 manager.
     pub fn inner(&self) -> &M {
         &self.manager
+    }
+
+    /// Precedes the close of a rejected connection, which may be the database's last.
+    fn hold_database_open(&self) {
+        if let Ok(placeholder) = self.manager.connect() {
+            *self.placeholder.lock() = Some(placeholder);
+        }
+        if self.storage == Storage::Unknown {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                log::warn!(
+                    target: "ebbpool",
+                    "closed a SQLite connection that met a panic or was left broken. A file or a \
+                     shared cache is unaffected, but a private `:memory:` database is lost: see \
+                     `Adapter::in_memory`"
+                );
+            });
+        }
     }
 
     fn open(&self) -> Result<M::Connection, Error> {
@@ -155,12 +203,9 @@ impl<M: ManageConnection> Manager for Adapter<M> {
     }
 
     fn close(&self, conn: M::Connection, _timeout: Duration) {
-        // It may be the last one, where r2d2 would have had others open.
-        let is_replaced = matches!(self.supply, Supply::Many);
-        if self.in_memory && is_replaced && self.has_rejected.swap(false, Relaxed) {
-            if let Ok(placeholder) = self.manager.connect() {
-                *self.placeholder.lock() = Some(placeholder);
-            }
+        let will_be_replaced = matches!(self.supply, Supply::Many);
+        if self.holds_data() && will_be_replaced && self.has_rejected.swap(false, Relaxed) {
+            self.hold_database_open();
         }
         self.customizer.on_release(conn);
     }
@@ -173,16 +218,20 @@ impl<M: ManageConnection> Manager for Adapter<M> {
     }
 
     fn on_release(&self, conn: &mut M::Connection) -> Release {
-        if self.manager.has_broken(conn) {
-            self.has_rejected.store(true, Relaxed);
+        let release = if self.manager.has_broken(conn) {
             Release::Broken
+        } else if thread::panicking() && self.storage != Storage::Memory {
+            // The borrower may have left a transaction open, which only a close can end.
+            Release::Retire
         } else {
-            Release::Reuse
-        }
+            return Release::Reuse;
+        };
+        self.has_rejected.store(true, Relaxed);
+        release
     }
 
     fn holds_data(&self) -> bool {
-        self.in_memory
+        self.storage != Storage::External
     }
 }
 
@@ -191,12 +240,6 @@ impl<M: ManageConnection> fmt::Debug for Adapter<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Adapter<{}>", any::type_name::<M>())
     }
-}
-
-/// Goes by the name, since depending on a driver would tie users to one version of it.
-fn is_sqlite<M: ManageConnection>() -> bool {
-    let name = any::type_name::<M::Connection>();
-    name.to_ascii_lowercase().contains("sqlite")
 }
 
 /// Why an [`Adapter`] has no connection to offer. `{:#}` prints its sources too.
@@ -232,7 +275,14 @@ impl std::error::Error for Error {
 
 impl Error {
     fn manager(error: &dyn std::error::Error, failure: Failure) -> Self {
-        Self::Manager(ErrorText::new(error, failure))
+        let wrap = |source: Option<ErrorText>, message| ErrorText {
+            message,
+            source: source.map(Box::new),
+            failure,
+        };
+        let innermost_first = Chain(error).messages().into_iter().rev();
+        let text = innermost_first.fold(None, |source, message| Some(wrap(source, message)));
+        Self::Manager(text.expect("a chain starts with the error itself"))
     }
 }
 
@@ -244,23 +294,6 @@ pub struct ErrorText {
     message: String,
     source: Option<Box<ErrorText>>,
     failure: Failure,
-}
-
-impl ErrorText {
-    fn new(error: &dyn std::error::Error, failure: Failure) -> Self {
-        #[expect(deprecated, reason = "older drivers implement only `cause`")]
-        let source = error.source().or_else(|| error.cause());
-        let message = error.to_string();
-        let source = match source.map(|source| Self::new(source, failure)) {
-            Some(quoted) if message.contains(&quoted.message) => quoted.source,
-            source => source.map(Box::new),
-        };
-        Self {
-            message,
-            source,
-            failure,
-        }
-    }
 }
 
 impl fmt::Display for ErrorText {

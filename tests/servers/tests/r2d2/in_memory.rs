@@ -1,7 +1,7 @@
 //! A database that lives inside its connections is not lost to the pool.
 
-use std::thread;
 use std::time::Duration;
+use std::{panic, thread};
 
 use ebbpool::r2d2::{Adapter, Error};
 use ebbpool::{Builder, CloseReason, Manager, Pool, Pooled};
@@ -85,17 +85,50 @@ fn shared_cache(name: &str) -> Sqlite {
 }
 
 #[test]
-fn the_data_survives_a_borrowers_panic() {
+fn a_private_database_that_is_declared_survives_a_borrowers_panic() {
     for builder in [
-        Pool::builder(adapter()),
-        Pool::builder(adapter()).max_size(1),
-        Pool::builder(shared_cache("panic")).max_size(1),
+        Pool::builder(adapter().in_memory(true)),
+        Pool::builder(adapter().in_memory(true)).max_size(1),
         adapter().single_connection(),
     ] {
         let pool = filled(builder);
         panic_while_borrowing(&pool);
         assert_eq!(rows(&pool.get().unwrap()), 1);
     }
+}
+
+#[test]
+fn a_borrowers_panic_loses_no_committed_row_and_passes_on_no_transaction() {
+    let folder = tempfile::tempdir().unwrap();
+    for size in [1, 10] {
+        let file = SqliteConnectionManager::file(folder.path().join(format!("{size}.db")));
+        for adapter in [
+            Adapter::new(file),
+            Adapter::new(SqliteConnectionManager::memory()),
+            shared_cache(&format!("panic-{size}")),
+        ] {
+            let pool = filled(Pool::builder(adapter).max_size(size));
+            let borrower = || {
+                let conn = pool.get().unwrap();
+                conn.execute_batch("BEGIN; INSERT INTO tides VALUES (2)")
+                    .unwrap();
+                panic!("a borrower's bug")
+            };
+            panic::catch_unwind::<_, ()>(borrower).unwrap_err();
+            eventually("the connection closes", || pool.status().closing == 0);
+            let next = pool.get().unwrap();
+            assert_eq!((next.is_autocommit(), rows(&next)), (true, 1));
+        }
+    }
+}
+
+#[test]
+fn a_quiet_pool_shrinks_but_keeps_the_connection_that_holds_the_data() {
+    let pool = filled(restless(Pool::builder(shared_cache("shrinking"))));
+    drop([(); 4].map(|()| pool.get().unwrap()));
+    eventually("the pool shrinks", || pool.status().size == 1);
+    thread::sleep(10 * MOMENT);
+    assert_eq!(rows(&pool.get().unwrap()), 1);
 }
 
 #[test]
