@@ -11,73 +11,75 @@
 //! Names that start with `db.client.connection` are OpenTelemetry's. The rest start with `ebbpool`.
 //! A checkout does no work for any of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
-use std::{fmt, ptr};
+use std::{fmt, mem, ptr};
 
 use metrics::{Label, Unit};
 use parking_lot::Mutex;
 
+use crate::engine::Engine;
 use crate::{CloseReason, Counts, Histogram, Manager, Pool, Stats, Status, Verdict};
 
 /// The most values that one `publish` records in a histogram. Recorders take them one at a time.
 const MAX_SAMPLES: u64 = 4096;
 
-/// The pool labels now in use. Two pools with one label would overwrite each other's gauges.
-static LABELS: Mutex<BTreeSet<Arc<str>>> = Mutex::new(BTreeSet::new());
+/// Every pool that has had a publisher, by its label. An entry outlives the publishers, as the
+/// recorder's counters do.
+static REGISTRY: Mutex<BTreeMap<Arc<str>, Arc<Registration>>> = Mutex::new(BTreeMap::new());
 
-/// What has been published, by the name that was asked for and the pool's address. It outlives the
-/// publishers, as the recorder's counters do.
-static PROGRESS: Mutex<BTreeMap<(String, usize), SharedProgress>> = Mutex::new(BTreeMap::new());
-
-type SharedProgress = Arc<Mutex<Progress>>;
-
-/// How far one pool's figures have been published under one name.
-#[derive(Default)]
-struct Progress {
-    /// The figures last published, and a moment just after they were taken.
-    published: Option<(Stats, Instant)>,
-    label: Weak<PoolLabel>,
+/// One pool under one name. All its publishers share this.
+struct Registration {
+    /// This also keeps the pool's address from being reused, so the address identifies the pool.
+    pool: Weak<dyn AnyPool>,
+    name: String,
+    /// The name, made unique: two pools with one label would overwrite each other's gauges.
+    label: Arc<str>,
+    last_published: Mutex<Stats>,
 }
 
-impl Progress {
-    /// Returns what has happened since the last call, and takes it as published.
-    fn advance(&mut self, pool: &Pool<impl Manager>) -> Stats {
-        let earlier = self.published.take();
-        let earlier = earlier.map(|(stats, taken)| (stats, taken.elapsed()));
-        let stats = pool.stats();
-        let interval = match earlier {
-            // A new pool can have the address of one that is gone, but is then younger than `since`.
-            // The same pool is older by its earlier age, half of which is a margin for the clock.
-            Some((earlier, since)) if stats.elapsed >= since + earlier.elapsed / 2 => {
-                &stats - &earlier
-            }
-            _ => stats.clone(),
-        };
-        self.published = Some((stats, Instant::now()));
-        interval
+/// A pool, whatever its manager.
+trait AnyPool: Send + Sync {
+    fn is_closed(self: Arc<Self>) -> bool;
+}
+
+impl<M: Manager> AnyPool for Engine<M> {
+    fn is_closed(self: Arc<Self>) -> bool {
+        self.diagnose().verdict() == Verdict::Closed
     }
 }
 
-/// A label that no other pool has, until this is dropped.
-struct PoolLabel(Arc<str>);
-
-impl PoolLabel {
-    fn claim(name: &str) -> Self {
-        let mut labels = LABELS.lock();
-        let (mut unique, mut number) = (Arc::from(name), 1);
-        while !labels.insert(Arc::clone(&unique)) {
-            number += 1;
-            unique = format!("{name}-{number}").into();
+impl Registration {
+    /// Finds the pool's registration under `name`, or makes one with the first free label.
+    fn of(pool: Weak<dyn AnyPool>, name: &str) -> Arc<Self> {
+        let mut registry = REGISTRY.lock();
+        let from_name = registry.range(Arc::from(name)..).map(|(_, known)| known);
+        let found = from_name
+            .take_while(|known| known.label.starts_with(name))
+            .find(|known| known.name == name && ptr::addr_eq(known.pool.as_ptr(), pool.as_ptr()));
+        if let Some(known) = found {
+            return Arc::clone(known);
         }
-        Self(unique)
-    }
-}
 
-impl Drop for PoolLabel {
-    fn drop(&mut self) {
-        LABELS.lock().remove(&self.0);
+        registry.retain(|_, known| known.pool.strong_count() > 0);
+        let (mut label, mut number) = (Arc::from(name), 1);
+        while registry.get(&label).is_some_and(Self::needs_label) {
+            number += 1;
+            label = format!("{name}-{number}").into();
+        }
+        let new = Arc::new(Self {
+            pool,
+            name: name.to_owned(),
+            label: Arc::clone(&label),
+            last_published: Mutex::default(),
+        });
+        registry.insert(label, Arc::clone(&new));
+        new
+    }
+
+    /// Whether it has a publisher, or its pool is open and so may get another.
+    fn needs_label(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 || self.pool.upgrade().is_some_and(|pool| !pool.is_closed())
     }
 }
 
@@ -86,14 +88,12 @@ impl Drop for PoolLabel {
 /// It holds a handle to the pool, and so keeps it open. Publishers of one pool under one name
 /// carry on from each other, so no event is counted twice.
 pub struct Publisher<M: Manager> {
-    // Declared first, so that the label is free before another pool can take this one's address.
-    label: Arc<PoolLabel>,
     pool: Pool<M>,
-    progress: SharedProgress,
+    registration: Arc<Registration>,
 }
 
 impl<M: Manager> Publisher<M> {
-    /// Labels the figures with the pool's [name](crate::Builder::name). If another pool has
+    /// Labels the figures with the pool's [name](crate::Builder::name). If another open pool has
     /// that label, this one adds `-2`, `-3` and so on.
     #[must_use]
     pub fn new(pool: &Pool<M>) -> Self {
@@ -103,18 +103,10 @@ impl<M: Manager> Publisher<M> {
     /// The same, with `name` in place of the pool's.
     #[must_use]
     pub fn named(pool: &Pool<M>, name: &str) -> Self {
-        let key = (name.to_owned(), ptr::from_ref(pool.manager()).addr());
-        let progress = Arc::clone(PROGRESS.lock().entry(key).or_default());
-        let label = {
-            let shared = &mut progress.lock().label;
-            let label = (shared.upgrade()).unwrap_or_else(|| Arc::new(PoolLabel::claim(name)));
-            *shared = Arc::downgrade(&label);
-            label
-        };
+        let engine = Arc::downgrade(pool.engine());
         Self {
-            label,
             pool: pool.clone(),
-            progress,
+            registration: Registration::of(engine, name),
         }
     }
 
@@ -124,10 +116,12 @@ impl<M: Manager> Publisher<M> {
     /// interval's distribution, so above that its count and sum fall short.
     pub fn publish(&self) {
         // Held throughout, so that an older snapshot cannot overwrite a newer one's gauges.
-        let mut progress = self.progress.lock();
-        let interval = progress.advance(&self.pool);
+        let mut last_published = self.registration.last_published.lock();
+        let earlier = mem::replace(&mut *last_published, self.pool.stats());
+        let interval = &*last_published - &earlier;
 
-        let pool_name = Label::new("db.client.connection.pool.name", Arc::clone(&self.label.0));
+        let label = Arc::clone(&self.registration.label);
+        let pool_name = Label::new("db.client.connection.pool.name", label);
         let series = Series(vec![pool_name]);
         series.sizes(&interval.status);
         series.counts(&interval.counts);
@@ -140,7 +134,7 @@ impl<M: Manager> Publisher<M> {
 impl<M: Manager> fmt::Debug for Publisher<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Publisher")
-            .field("name", &self.label.0)
+            .field("name", &self.registration.label)
             .finish_non_exhaustive()
     }
 }

@@ -130,6 +130,20 @@ fn pools_with_one_name_do_not_overwrite_each_other() {
 }
 
 #[test]
+fn pools_with_one_name_keep_their_labels_from_one_publisher_to_the_next() {
+    let exporter = Exporter::new();
+    let pools = [1, 2].map(|size| pool("scraped", size));
+    for index in [0, 1, 1, 0] {
+        drop(pools[index].get().unwrap());
+        exporter.publish(&Publisher::new(&pools[index]));
+    }
+    for (label, size) in [("scraped", 1.0), ("scraped-2", 2.0)] {
+        assert_eq!(exporter.read("db_client_connection_limit", label), [size]);
+        assert_eq!(exporter.read("ebbpool_checkouts", label), [2.0]);
+    }
+}
+
+#[test]
 fn a_publisher_that_is_made_again_carries_on() {
     let (exporter, pool) = (Exporter::new(), pool("again", 1));
     let assert_counted = |expected| {
@@ -153,14 +167,13 @@ fn a_publisher_that_is_made_again_carries_on() {
 #[test]
 fn a_pool_that_replaces_another_adds_to_its_counters() {
     let exporter = Exporter::new();
-    // The allocator gives many of these the address of an earlier one.
-    for _ in 0..20 {
+    // The allocator would give many of these the address of an earlier one.
+    for _ in 0..200 {
         let pool = pool("rebuilt", 1);
         drop(pool.get().unwrap());
-        std::thread::sleep(Duration::from_millis(50));
         exporter.publish(&Publisher::new(&pool));
     }
-    assert_eq!(exporter.read("ebbpool_checkouts", "rebuilt"), [20.0]);
+    assert_eq!(exporter.read("ebbpool_checkouts", "rebuilt"), [200.0]);
 }
 
 #[test]
