@@ -1,8 +1,8 @@
 //! A session in the pool, and how it is pinged, reset and closed.
 
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
-use std::{fmt, io};
 
 use parking_lot::MutexGuard;
 
@@ -15,9 +15,6 @@ use crate::{Failure, Release};
 
 /// The type of session that [`imap::ClientBuilder`] leads to, so code written for it works as is.
 pub type Session = imap::Session<imap::Connection>;
-
-/// A failed `EXAMINE` deselects, and expunges nothing (RFC 3501, 6.3.1 and 6.4.2).
-const EXAMINE_NOTHING: &str = "EXAMINE ebbpool-no-such-mailbox";
 
 /// A logged-in session. It derefs to [`Session`].
 ///
@@ -119,29 +116,37 @@ impl Connection {
         if offers("UNSELECT") || offers("IMAP4rev2") {
             return self.send("UNSELECT");
         }
-        match self.send(EXAMINE_NOTHING) {
-            Err(imap::Error::No(_)) if !self.may_have_selection() => Ok(()),
-            Err(imap::Error::No(_)) if !self.was_put_off() => self.confirm_deselected(),
-            Ok(()) | Err(imap::Error::No(_)) => Err(io::Error::other(StillSelected).into()),
+        self.examine_nothing()?;
+        if !self.may_have_selection() {
+            return Ok(());
+        }
+        // Without `[CLOSED]`, a `NO` can come from a server that was too busy to try. Only an `OK`
+        // proves that the borrower's mailbox is gone, so the pool first selects one of its own.
+        self.send("EXAMINE INBOX")?;
+        self.examine_nothing()?;
+        // CHECK needs a selected mailbox.
+        if unless_refused(self.send("CHECK"))?.is_some() {
+            return Err(StillSelected.into());
+        }
+        self.link().dialogue.on_deselected();
+        Ok(())
+    }
+
+    /// A failed `EXAMINE` deselects, and expunges nothing (RFC 3501, 6.3.1 and 6.4.2).
+    fn examine_nothing(&mut self) -> imap::Result<()> {
+        match self.send("EXAMINE ebbpool-no-such-mailbox") {
+            Err(imap::Error::No(_)) if !self.may_have_selection() || !self.was_throttled() => {
+                Ok(())
+            }
+            Ok(()) | Err(imap::Error::No(_)) => Err(StillSelected.into()),
             Err(error) => Err(error),
         }
     }
 
     /// Whether the server said that it cannot take the last command for now.
-    fn was_put_off(&self) -> bool {
+    fn was_throttled(&self) -> bool {
         let link = self.link();
         classify(link.dialogue.complaint().unwrap_or_default()) != Failure::Permanent
-    }
-
-    /// A `NO` can also come from a server that is too busy to look at the command. So the server
-    /// must refuse a command that needs a mailbox, and accept one that does not.
-    fn confirm_deselected(&mut self) -> imap::Result<()> {
-        if unless_refused(self.send("CHECK"))?.is_some() {
-            return Err(io::Error::other(StillSelected).into());
-        }
-        self.send("NOOP")?;
-        self.link().dialogue.on_deselected();
-        Ok(())
     }
 
     fn send(&mut self, command: &str) -> imap::Result<()> {

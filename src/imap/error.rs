@@ -101,6 +101,12 @@ impl Error {
 #[error("the server has no UNSELECT, and did not deselect its mailbox on a failed EXAMINE")]
 pub(super) struct StillSelected;
 
+impl From<StillSelected> for imap::Error {
+    fn from(error: StillSelected) -> Self {
+        io::Error::other(error).into()
+    }
+}
+
 /// A step in opening a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

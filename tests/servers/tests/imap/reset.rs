@@ -279,17 +279,22 @@ fn a_reset_that_may_have_left_a_mailbox_selected_fails() {
         &[("UNSELECT", "$ NO Not now\r\n")][..],
         &[("UNSELECT", "$ BAD Request is throttled\r\n")],
         // CHECK works, so the mailbox is still selected.
-        &[no_unselect, ("EXAMINE", "$ NO Not now\r\n")],
+        &[no_unselect, ("EXAMINE ebbpool", "$ NO Not now\r\n")],
+        // A server that throttles may give no code, and still answer a NOOP.
+        &[
+            no_unselect,
+            ("EXAMINE", "$ NO Busy\r\n"),
+            ("CHECK", "$ NO Busy\r\n"),
+        ],
         &[
             no_unselect,
             ("EXAMINE", "$ NO Busy\r\n"),
             ("CHECK", "$ NO Busy\r\n"),
             ("NOOP", "$ NO Busy\r\n"),
         ],
-        // A server that throttles may still answer a NOOP.
         &[
             no_unselect,
-            ("EXAMINE", "$ NO [LIMIT] Slow down\r\n"),
+            ("EXAMINE ebbpool", "$ NO [LIMIT] Slow down\r\n"),
             ("CHECK", "$ NO [LIMIT] Slow down\r\n"),
         ],
         &[no_unselect, ("EXAMINE", "$ OK It exists\r\n")],
@@ -310,15 +315,19 @@ fn a_reset_that_may_have_left_a_mailbox_selected_fails() {
 fn a_server_with_neither_unselect_nor_closed_is_asked_whether_it_deselected() {
     let server = Fake::new(&[
         ("CAPABILITY", "* CAPABILITY IMAP4rev1\r\n$ OK\r\n"),
-        ("EXAMINE", "$ NO No such mailbox\r\n"),
+        ("EXAMINE ebbpool", "$ NO No such mailbox\r\n"),
         ("CHECK", "$ BAD No mailbox selected\r\n"),
     ]);
     let manager = plaintext(server.port);
     let mut conn = connect(&manager);
     conn.select("INBOX").unwrap();
     manager.reset(&mut conn, PATIENCE).unwrap();
-    assert_eq!(server.heard()[5..], ["CHECK", "NOOP"]);
-    assert_eq!(manager.on_release(&mut conn), Release::ResetIfIdle);
+    let nothing = "EXAMINE ebbpool-no-such-mailbox";
+    let commands = [nothing, "EXAMINE INBOX", nothing, "CHECK"];
+    assert_eq!(server.heard()[4..], commands);
+    // The session counts as deselected, so its next reset is only a ping.
+    manager.reset(&mut conn, PATIENCE).unwrap();
+    assert_eq!(server.heard()[8..], ["NOOP"]);
 }
 
 #[test]
