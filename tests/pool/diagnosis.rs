@@ -17,7 +17,7 @@ fn await_verdict(rig: &Rig, verdict: Verdict, parts: &[&str]) {
 #[test]
 fn a_pool_that_is_unused_or_busy_within_its_target_wait_is_healthy() {
     let rig = Rig::with(2, |b| b.target_wait(PATIENCE));
-    assert_eq!(rig.diagnose().verdict(), Verdict::Healthy);
+    await_verdict(&rig, Verdict::Healthy, &["untested", "warm_up"]);
     rig.under_load(6, ms(1), || {
         for _ in 0..20 {
             rig.until(|status| status.waiting > 0);

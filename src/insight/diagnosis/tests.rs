@@ -141,6 +141,32 @@ fn churn_takes_ten_losses_and_twice_the_size() {
 }
 
 #[test]
+fn a_pool_that_is_known_to_serve_nobody_is_not_healthy_however_long_it_is_unused() {
+    type Change = fn(&mut Snapshot);
+    let verdict_if = |change: Change| {
+        let mut empty = snapshot();
+        empty.status.open = 0;
+        change(&mut empty);
+        Meter::new(20 * MS, Time::ZERO).diagnose(&empty).verdict()
+    };
+    assert_eq!(verdict_if(|_| {}), Healthy);
+    let cases: [(Change, _); 9] = [
+        (|s| s.failure = Some(Failure::Transient), ServerUnreachable),
+        (|s| s.failure = Some(Failure::Permanent), ServerUnreachable),
+        (|s| s.failure = Some(Failure::ServerFull), ServerFull),
+        (|s| s.connects_hang = true, ServerUnreachable),
+        (|s| s.status.stuck = 10, ServerUnreachable),
+        (|s| s.pings_hang = true, SlowPings),
+        (|s| (s.at_limit, s.status.waiting) = (true, 1), LimitReached),
+        (|s| s.lacks_threads = true, NoThreads),
+        (|s| s.closed = true, Closed),
+    ];
+    for (change, expected) in cases {
+        assert_eq!(verdict_if(change), expected);
+    }
+}
+
+#[test]
 fn trouble_is_remembered_for_five_to_ten_seconds() {
     let verdict_at = |turns: &[u32]| {
         let mut meter = Meter::new(20 * MS, Time::ZERO);
