@@ -32,7 +32,7 @@ pub struct CancelToken(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     cancelled: AtomicBool,
-    /// By address.
+    /// The callers who are waiting with this token, by address.
     sleepers: Mutex<HashMap<usize, Arc<dyn Interrupt>>>,
 }
 

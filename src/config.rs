@@ -133,7 +133,7 @@ impl Config {
         }
     }
 
-    /// How often a pool in use looks at its idle queue: soon enough for every timed setting.
+    /// How often a pool in use looks at its idle queue: often enough for every timed setting.
     pub(crate) fn sweep_period(&self) -> Duration {
         let timed = [self.keepalive, self.max_lifetime, self.long_hold];
         let periods = timed.into_iter().flatten().map(|time| time / 4);

@@ -6,7 +6,7 @@ use super::error::{at_least_one, require};
 use super::plan::named_once;
 use super::{Error, PoolPlan, Scenario};
 
-/// Connections are handed out one at a time, so their number must be within reason.
+/// Connections are handed out one at a time, so a higher limit would take too long.
 const MAX_LIMIT: usize = 1_000_000;
 
 /// A server's connection limit, and everything that draws on it.

@@ -107,7 +107,7 @@ fn seconds(input: &str, time: Duration) -> Result<f64, Error> {
     require(!time.is_zero(), input, "above zero", time).map(|()| time.as_secs_f64())
 }
 
-/// Forgives the error of binary fractions, in which 100 × 0.29 falls short of 29.
+/// Allows for floating-point error, by which 100 × 0.29 falls short of 29.
 fn round_down(value: f64) -> usize {
     (value * (1.0 + 1e-12)) as usize
 }

@@ -41,13 +41,13 @@ impl Connection {
         self.stream.link.lock()
     }
 
-    fn is_sound(&self) -> bool {
-        self.link().is_sound()
+    fn is_usable(&self) -> bool {
+        self.link().is_usable()
     }
 
     /// Whether the server has neither said `BYE` nor closed the socket. It does not block.
     pub(super) fn looks_alive(&mut self) -> bool {
-        self.stream.drain().is_ok() && self.is_sound()
+        self.stream.drain().is_ok() && self.is_usable()
     }
 
     /// Ends a loan, with no I/O.
@@ -55,10 +55,10 @@ impl Connection {
         self.clear_client();
         let link = self.link();
         let dialogue = &link.dialogue;
-        let hung_up = dialogue.is_dismissed() && dialogue.lasting() != Some("LOGOUT");
+        let hung_up = dialogue.has_ended() && dialogue.irreversible() != Some("LOGOUT");
         if link.has_failed() || hung_up {
             Release::Broken
-        } else if !dialogue.is_in_step() || dialogue.lasting().is_some() {
+        } else if !dialogue.is_in_sync() || dialogue.irreversible().is_some() {
             Release::Retire
         } else if dialogue.needs_reset() {
             Release::Reset
@@ -67,9 +67,9 @@ impl Connection {
         }
     }
 
-    /// Proves the session alive and clears it.
+    /// Deselects the mailbox, or pings if none is selected.
     pub(super) fn reset(&mut self, timeout: Duration) -> Result<(), Error> {
-        if let Some(command) = self.link().dialogue.lasting() {
+        if let Some(command) = self.link().dialogue.irreversible() {
             return Err(Error::Altered(command));
         }
         let outcome = self.as_pool(Deadline::after(timeout), |conn| {
@@ -146,7 +146,7 @@ impl Connection {
     /// Whether the server said that it cannot take the last command for now.
     fn was_throttled(&self) -> bool {
         let link = self.link();
-        classify(link.dialogue.complaint().unwrap_or_default()) != Failure::Permanent
+        classify(link.dialogue.refusal_reasons().unwrap_or_default()) != Failure::Permanent
     }
 
     fn send(&mut self, command: &str) -> imap::Result<()> {
@@ -154,7 +154,7 @@ impl Connection {
     }
 
     pub(super) fn close(mut self, timeout: Duration) {
-        if self.is_sound() {
+        if self.is_usable() {
             // The socket closes either way.
             let _ = self.as_pool(Deadline::after(timeout), |conn| conn.send("LOGOUT"));
         }
@@ -186,7 +186,7 @@ impl DerefMut for Connection {
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connection")
-            .field("sound", &self.is_sound())
+            .field("usable", &self.is_usable())
             .finish_non_exhaustive()
     }
 }

@@ -78,9 +78,9 @@ impl Credentials {
     }
 }
 
-fn require_one_field(text: &str, complaint: &'static str) -> Result<(), Error> {
+fn require_one_field(text: &str, reason: &'static str) -> Result<(), Error> {
     if text.contains(['\r', '\n', '\0', '\x01']) {
-        return Err(Error::Invalid(complaint));
+        return Err(Error::Invalid(reason));
     }
     Ok(())
 }

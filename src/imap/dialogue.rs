@@ -11,10 +11,10 @@ use super::capabilities::Capabilities;
 use super::framing::{Frame, has_status, is, is_data, one_of, response_code, words};
 
 /// How much is kept of the server's reasons for a refusal.
-const COMPLAINT_LENGTH: usize = 512;
+const REASON_LENGTH: usize = 512;
 
 /// Commands whose effect lasts until the session ends.
-const LASTING: [&str; 7] = [
+const IRREVERSIBLE: [&str; 7] = [
     "COMPARATOR",
     "COMPRESS",
     "ENABLE",
@@ -37,8 +37,9 @@ const CONDSTORE_WORDS: [&str; 6] = [
 /// Response codes that end a login even without a tag, after which some servers say nothing more.
 const LOGIN_REFUSED: [&str; 2] = ["AUTHENTICATIONFAILED", "AUTHORIZATIONFAILED"];
 
+/// How far the newest command has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Turn {
+enum Stage {
     /// Every command has had its whole reply.
     #[default]
     Settled,
@@ -68,27 +69,27 @@ enum Verb {
 
 #[derive(Default)]
 pub(super) struct Dialogue {
-    turn: Turn,
+    stage: Stage,
     command: Frame,
     response: Frame,
     verb: Verb,
-    /// The command ran over more than one line before the server had a say.
+    /// The client sent more than one line of the command without waiting for the server.
     multiline: bool,
     /// A reply may come, or has come, that belongs to no known command.
-    lost: bool,
+    out_of_sync: bool,
     /// The server has said `BYE`, or refused the login.
-    dismissed: bool,
+    ended: bool,
     /// Whether the newest command ended in `OK`.
     accepted: bool,
-    /// The server's objections to the newest command. An `OK` withdraws them.
-    complaint: Vec<u8>,
+    /// The server's reasons for refusing the newest command. An `OK` clears them.
+    reasons: Vec<u8>,
     /// False only if it is certain that no mailbox is selected.
     selected: bool,
     /// A command that cannot be undone.
-    lasting: Option<&'static str>,
+    irreversible: Option<&'static str>,
     has_condstore: bool,
-    /// A command of several lines has passed, and only a ping shows that it had just one reply.
-    in_doubt: bool,
+    /// A command of several lines was sent, and only a ping can show that no second reply follows.
+    needs_ping: bool,
     pub(super) capabilities: Capabilities,
 }
 
@@ -96,35 +97,35 @@ impl Dialogue {
     /// Whether the server would take these bytes as the client means them, and the client would
     /// read the reply that belongs to them.
     pub(super) fn allows_write(&self, bytes: &[u8]) -> bool {
-        match self.turn {
-            Turn::Settled => self.is_in_step(),
-            Turn::Waiting => false,
-            Turn::Invited if self.verb == Verb::Idle => is(bytes, "DONE\r\n"),
-            Turn::Sending => !self.lost,
-            Turn::Invited | Turn::Continuing => true,
+        match self.stage {
+            Stage::Settled => self.is_in_sync(),
+            Stage::Waiting => false,
+            Stage::Invited if self.verb == Verb::Idle => is(bytes, "DONE\r\n"),
+            Stage::Sending => !self.out_of_sync,
+            Stage::Invited | Stage::Continuing => true,
         }
     }
 
     /// Notes bytes that the client is about to write.
     pub(super) fn on_write(&mut self, bytes: &[u8]) {
-        match self.turn {
-            Turn::Settled => {
+        match self.stage {
+            Stage::Settled => {
                 self.command.clear();
-                self.complaint.clear();
+                self.reasons.clear();
                 (self.accepted, self.multiline) = (false, false);
-                self.turn = Turn::Sending;
+                self.stage = Stage::Sending;
             }
-            Turn::Invited => self.turn = Turn::Continuing,
+            Stage::Invited => self.stage = Stage::Continuing,
             _ => {}
         }
-        if self.turn != Turn::Sending {
+        if self.stage != Stage::Sending {
             return;
         }
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.multiline |= self.command.text().ends_with(b"\n");
             if self.command.is_complete() {
                 // A line break in an argument has begun another command.
-                self.lost |= !piece.trim_ascii().is_empty();
+                self.out_of_sync |= !piece.trim_ascii().is_empty();
             } else {
                 self.command.push_command(piece);
             }
@@ -133,19 +134,19 @@ impl Dialogue {
 
     /// Whether the command being written has a second one behind a line break.
     pub(super) fn hides_command(&self) -> bool {
-        self.turn == Turn::Sending && self.lost
+        self.stage == Stage::Sending && self.out_of_sync
     }
 
     /// The client flushes once for each command or continuation, at its end.
     pub(super) fn on_flush(&mut self) {
-        match self.turn {
-            Turn::Sending => self.on_command(),
-            // Only a login is invited to go on more than once.
-            Turn::Continuing if self.verb != Verb::Login => self.verb = Verb::Other,
-            Turn::Continuing => {}
+        match self.stage {
+            Stage::Sending => self.on_command(),
+            // Only a login can have more than one continuation.
+            Stage::Continuing if self.verb != Verb::Login => self.verb = Verb::Other,
+            Stage::Continuing => {}
             _ => return,
         }
-        self.turn = Turn::Waiting;
+        self.stage = Stage::Waiting;
     }
 
     fn on_command(&mut self) {
@@ -159,11 +160,11 @@ impl Dialogue {
             b"IDLE" => Verb::Idle,
             _ => Verb::Other,
         };
-        self.in_doubt |= self.multiline;
-        self.lasting = self.lasting.or(one_of(&LASTING, verb));
+        self.needs_ping |= self.multiline;
+        self.irreversible = self.irreversible.or(one_of(&IRREVERSIBLE, verb));
         if !self.has_condstore && words.any(|word| one_of(&CONDSTORE_WORDS, word).is_some()) {
             self.has_condstore = true;
-            self.lasting.get_or_insert("a use of CONDSTORE");
+            self.irreversible.get_or_insert("a use of CONDSTORE");
         }
     }
 
@@ -174,23 +175,23 @@ impl Dialogue {
             return;
         }
         self.capabilities.note(self.response.text());
-        if self.turn == Turn::Invited && self.verb != Verb::Idle {
+        if self.stage == Stage::Invited && self.verb != Verb::Idle {
             // The client read on, so whatever it writes next is not the rest of this command.
-            self.turn = Turn::Waiting;
+            self.stage = Stage::Waiting;
         }
         let text = self.response.text();
         if self.is_untagged() {
             self.on_untagged();
-        } else if self.turn == Turn::Settled {
-            self.lost = true;
+        } else if self.stage == Stage::Settled {
+            self.out_of_sync = true;
         } else if text.starts_with(b"+") {
             if matches!(self.verb, Verb::Login | Verb::Append | Verb::Idle) {
-                self.turn = Turn::Invited;
+                self.stage = Stage::Invited;
             }
         } else if words(text).next() == Some(self.tag()) {
             self.on_completion();
         } else {
-            self.note_complaint();
+            self.note_reason();
         }
     }
 
@@ -200,10 +201,10 @@ impl Dialogue {
         let code = response_code(text).next().unwrap_or_default();
         // The server has closed the mailbox that was selected (RFC 9051, 7.1).
         self.selected &= !(self.verb == Verb::Select && says("OK") && is(code, "CLOSED"));
-        self.dismissed |= says("BYE");
+        self.ended |= says("BYE");
         if says("NO") || says("BAD") || says("BYE") {
-            self.dismissed |= self.verb == Verb::Login && one_of(&LOGIN_REFUSED, code).is_some();
-            self.note_complaint();
+            self.ended |= self.verb == Verb::Login && one_of(&LOGIN_REFUSED, code).is_some();
+            self.note_reason();
         }
     }
 
@@ -217,30 +218,26 @@ impl Dialogue {
             _ => {}
         }
         if accepted {
-            self.complaint.clear();
+            self.reasons.clear();
         } else {
-            self.note_complaint();
+            self.note_reason();
             if self.multiline {
                 // The server may have stopped at the first line, and run the others as commands.
-                (self.lasting).get_or_insert("a refused command of several lines");
+                (self.irreversible).get_or_insert("a refused command of several lines");
             }
         }
-        self.dismissed |= bye;
-        (self.turn, self.verb, self.accepted) = (Turn::Settled, Verb::Other, accepted);
+        self.ended |= bye;
+        (self.stage, self.verb, self.accepted) = (Stage::Settled, Verb::Other, accepted);
     }
 
-    fn note_complaint(&mut self) {
-        let separator: &[u8] = if self.complaint.is_empty() {
-            b""
-        } else {
-            b"; "
-        };
+    fn note_reason(&mut self) {
+        let separator: &[u8] = if self.reasons.is_empty() { b"" } else { b"; " };
         let text = self.response.text().trim_ascii_end();
-        let addition = separator.iter().chain(text.iter().take(COMPLAINT_LENGTH));
-        self.complaint.extend(addition);
-        // The last words decide.
-        let excess = self.complaint.len().saturating_sub(2 * COMPLAINT_LENGTH);
-        self.complaint.drain(..excess);
+        let addition = separator.iter().chain(text.iter().take(REASON_LENGTH));
+        self.reasons.extend(addition);
+        // Keep the end, since the final line matters most.
+        let excess = self.reasons.len().saturating_sub(2 * REASON_LENGTH);
+        self.reasons.drain(..excess);
     }
 
     fn tag(&self) -> &[u8] {
@@ -248,13 +245,13 @@ impl Dialogue {
     }
 
     /// Whether every command has had its whole reply, and no more than that.
-    pub(super) fn is_in_step(&self) -> bool {
-        self.turn == Turn::Settled && !self.lost && !self.response.is_partial()
+    pub(super) fn is_in_sync(&self) -> bool {
+        self.stage == Stage::Settled && !self.out_of_sync && !self.response.is_partial()
     }
 
     /// Whether the server owes nothing during an `IDLE`, so that its silence is no fault.
     pub(super) fn is_idling(&self) -> bool {
-        self.verb == Verb::Idle && self.turn == Turn::Invited && !self.response.is_partial()
+        self.verb == Verb::Idle && self.stage == Stage::Invited && !self.response.is_partial()
     }
 
     /// Whether the newest bytes from the server belong to an untagged response.
@@ -262,14 +259,14 @@ impl Dialogue {
         self.response.text().starts_with(b"*")
     }
 
-    /// Whether they belong to data, such as mail, and not to a status or an invitation.
+    /// Whether they belong to data, such as mail, and not to a status or a continuation request.
     pub(super) fn is_data(&self) -> bool {
         is_data(self.response.text())
     }
 
     /// Whether the server has said that the session is over.
-    pub(super) fn is_dismissed(&self) -> bool {
-        self.dismissed
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended
     }
 
     /// Whether the server accepted the newest command.
@@ -288,29 +285,29 @@ impl Dialogue {
     }
 
     /// The first command since [`begin_loan`](Self::begin_loan) that cannot be undone.
-    pub(super) fn lasting(&self) -> Option<&'static str> {
-        self.lasting
+    pub(super) fn irreversible(&self) -> Option<&'static str> {
+        self.irreversible
     }
 
-    /// Whether there is a mailbox to deselect, or a reason to doubt the session.
+    /// Whether there is a mailbox to deselect, or a reason to ping the session.
     pub(super) fn needs_reset(&self) -> bool {
         // A server may hang up right after a refusal, or refuse all that follows.
-        self.selected || self.in_doubt || !self.accepted
+        self.selected || self.needs_ping || !self.accepted
     }
 
     /// Takes the session's present state as the one that each borrower is to find.
     pub(super) fn begin_loan(&mut self) {
-        (self.lasting, self.in_doubt) = (None, false);
+        (self.irreversible, self.needs_ping) = (None, false);
     }
 
-    /// The server's objections to the newest command, tagged or not.
-    pub(super) fn complaint(&self) -> Option<&[u8]> {
-        (!self.complaint.is_empty()).then_some(&self.complaint)
+    /// The server's reasons for refusing the newest command, tagged or not.
+    pub(super) fn refusal_reasons(&self) -> Option<&[u8]> {
+        (!self.reasons.is_empty()).then_some(&self.reasons)
     }
 
     /// The start of the newest response, which may be incomplete.
     pub(super) fn last_response(&self) -> &[u8] {
         let text = self.response.text();
-        &text[..text.len().min(COMPLAINT_LENGTH)]
+        &text[..text.len().min(REASON_LENGTH)]
     }
 }

@@ -72,7 +72,7 @@ pub(super) fn is_data(text: &[u8]) -> bool {
     text.starts_with(b"*") && !STATUSES.iter().any(|word| has_status(text, "*", word))
 }
 
-/// The `n` of a closing `{n}`, or of `{n+}`, which needs no leave from the server (RFC 7888).
+/// The `n` of a closing `{n}`, or of `{n+}`, which needs no continuation request (RFC 7888).
 fn announced_length(text: &[u8]) -> Option<usize> {
     let text = text.strip_suffix(b"}\r\n")?;
     let text = text.strip_suffix(b"+").unwrap_or(text);

@@ -148,7 +148,7 @@ impl Manager for ImapManager {
         let stream = self.open_stream(&link)?;
         let mut client = imap::Client::new(Box::new(stream.clone()) as imap::Connection);
         client.greeting_read = true;
-        // The dialogue takes the list. A server that gives none may still take a login.
+        // The dialogue records the list. A server that gives none may still take a login.
         unless_refused(client.capabilities()).map_err(in_login)?;
         let command = login.command(&link.lock().dialogue.capabilities)?;
         let mut session = login.send(command, client).map_err(in_login)?;
@@ -189,8 +189,8 @@ impl Manager for ImapManager {
 fn explain(error: imap::Error, phase: Phase, link: &SharedLink, secrets: &[String]) -> Error {
     let dialogue = &link.lock().dialogue;
     let last = dialogue.last_response();
-    match (dialogue.complaint(), error) {
-        (Some(complaint), _) => Error::Refused(Refusal::new(phase, complaint, secrets)),
+    match (dialogue.refusal_reasons(), error) {
+        (Some(reason), _) => Error::Refused(Refusal::new(phase, reason, secrets)),
         (None, imap::Error::Io(source)) if !has_status(last, "*", "BYE") => {
             Error::io(phase, source)
         }

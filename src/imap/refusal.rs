@@ -3,7 +3,7 @@
 use super::Phase;
 use crate::Failure;
 
-/// Signs in a reply, in lower case. The first that matches decides.
+/// Phrases that classify a reply, in lower case. The first that matches decides.
 ///
 /// The bracketed ones are the response codes of RFC 5530. Wording comes before `[unavailable]`,
 /// which older Dovecot gives for its connection limit; Gmail gives only `[ALERT]`.

@@ -39,8 +39,8 @@ pub(super) enum Mode {
     Pool(Deadline),
     /// The user's `setup`, as part of a connect.
     Setup(Deadline),
-    /// The pool, for a look that must not block.
-    Look,
+    /// The pool, which reads what has already arrived and must not block.
+    Drain,
     /// A borrower, whose limit is the silence that `io_timeout` allows.
     Borrower,
 }
@@ -74,11 +74,11 @@ impl Link {
     }
 
     /// Whether the session can take another command.
-    pub(super) fn is_sound(&self) -> bool {
-        !self.has_failed() && !self.dialogue.is_dismissed() && self.dialogue.is_in_step()
+    pub(super) fn is_usable(&self) -> bool {
+        !self.has_failed() && !self.dialogue.has_ended() && self.dialogue.is_in_sync()
     }
 
-    pub(super) fn require_intact(&self) -> io::Result<()> {
+    pub(super) fn require_no_failure(&self) -> io::Result<()> {
         self.failure.map_or(Ok(()), |kind| {
             let message = format!("the IMAP session has failed: {kind}");
             Err(io::Error::new(kind, message))
@@ -90,11 +90,11 @@ impl Link {
     }
 
     /// How long the next read or write may block.
-    fn patience(&self) -> io::Result<Duration> {
-        self.require_intact()?;
+    fn time_limit(&self) -> io::Result<Duration> {
+        self.require_no_failure()?;
         match self.mode {
             Mode::Pool(deadline) | Mode::Setup(deadline) => deadline.remaining(),
-            Mode::Look | Mode::Borrower => Ok(self.idle_wait().unwrap_or(self.io_timeout)),
+            Mode::Drain | Mode::Borrower => Ok(self.idle_wait().unwrap_or(self.io_timeout)),
         }
     }
 }
@@ -108,12 +108,12 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    /// Tries each address for its share of the time left, so that a silent one hides no other.
+    /// Gives each address a share of the time left, so that a silent one cannot use it all.
     pub(super) fn connect(addresses: &[SocketAddr], link: &SharedLink) -> io::Result<Self> {
         let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
         for (tried, address) in addresses.iter().enumerate() {
             let untried = u32::try_from(addresses.len() - tried).unwrap_or(u32::MAX);
-            let share = link.lock().patience()? / untried;
+            let share = link.lock().time_limit()? / untried;
             outcome = TcpStream::connect_timeout(address, share);
             if outcome.is_ok() {
                 break;
@@ -134,13 +134,13 @@ impl Socket {
         outcome.map_err(|error| self.fail(error))
     }
 
-    /// Ends the session because of `error`, unless that is a signal, or the end of a look or of
+    /// Ends the session because of `error`, unless that is a signal, or the end of a drain or of
     /// an `IDLE`.
     pub(super) fn fail(&self, error: io::Error) -> io::Error {
         let mut link = self.link.lock();
         let harmless = match error.kind() {
             ErrorKind::Interrupted => true,
-            ErrorKind::WouldBlock => matches!(link.mode, Mode::Look) || link.idle_wait().is_some(),
+            ErrorKind::WouldBlock => matches!(link.mode, Mode::Drain) || link.idle_wait().is_some(),
             _ => false,
         };
         if harmless {
@@ -157,7 +157,7 @@ impl Socket {
     }
 
     fn read_in_time(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let timeout = Some(self.link.lock().patience()?);
+        let timeout = Some(self.link.lock().time_limit()?);
         if self.read_timeout != timeout {
             self.tcp.set_read_timeout(timeout)?;
             self.read_timeout = timeout;
@@ -170,7 +170,7 @@ impl Socket {
     }
 
     fn write_in_time(&mut self, buf: &[u8]) -> io::Result<usize> {
-        let timeout = Some(self.link.lock().patience()?);
+        let timeout = Some(self.link.lock().time_limit()?);
         if self.write_timeout != timeout {
             self.tcp.set_write_timeout(timeout)?;
             self.write_timeout = timeout;

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use super::socket::{Mode, SharedLink, Socket};
 use super::tls::TlsStream;
 
-/// The most lines that one look reads, so that a server that never stops cannot hold a caller.
-const MOST_LINES_IN_A_LOOK: usize = 1000;
+/// The most lines that one drain reads, so that a server that never stops cannot hold a caller.
+const MAX_DRAINED_LINES: usize = 1000;
 
 /// A socket, with or without TLS.
 pub(super) trait Transport: Read + Write + Send {
@@ -47,9 +47,9 @@ impl Stream {
     ///
     /// A peek would not do: a `BYE`, a harmless notice and a TLS session ticket all look alike.
     pub(super) fn drain(&self) -> io::Result<()> {
-        self.set_mode(Mode::Look)?;
+        self.set_mode(Mode::Drain)?;
         let mut line = [0; 512];
-        let end = (0..MOST_LINES_IN_A_LOOK).find_map(|_| self.read_line_piece(&mut line).err());
+        let end = (0..MAX_DRAINED_LINES).find_map(|_| self.read_line_piece(&mut line).err());
         self.set_mode(Mode::Borrower)?;
         match end {
             Some(error) if error.kind() != ErrorKind::WouldBlock => Err(self.fail(error)),
@@ -60,15 +60,15 @@ impl Stream {
     fn set_mode(&self, mode: Mode) -> io::Result<()> {
         self.link.lock().mode = mode;
         let transport = self.transport.lock();
-        (transport.get_ref().socket()).set_nonblocking(matches!(mode, Mode::Look))
+        (transport.get_ref().socket()).set_nonblocking(matches!(mode, Mode::Drain))
     }
 
     fn fail(&self, error: io::Error) -> io::Error {
         self.transport.lock().get_ref().socket().fail(error)
     }
 
-    /// Hands over one line at most. The crate reads whole lines, so it then buffers nothing that
-    /// the dialogue takes as read.
+    /// Reads one line at most. Given more, the crate would buffer lines that the dialogue counts as
+    /// read.
     fn read_line_piece(&self, buf: &mut [u8]) -> io::Result<usize> {
         let mut transport = self.transport.lock();
         let mut lines = transport.fill_buf()?.split_inclusive(|&byte| byte == b'\n');
@@ -95,7 +95,7 @@ impl Stream {
             if !matches!(link.mode, Mode::Pool(_)) {
                 return Ok(length);
             }
-            if link.dialogue.is_dismissed() {
+            if link.dialogue.has_ended() {
                 let message = link.dialogue.last_response().trim_ascii().escape_ascii();
                 let message = format!("the IMAP server ended the session: {message}");
                 return Err(io::Error::new(ErrorKind::ConnectionAborted, message));
@@ -107,9 +107,9 @@ impl Stream {
     }
 
     /// Shows the dialogue what is about to be written.
-    fn take_turn(&self, buf: &[u8]) -> io::Result<()> {
+    fn announce_write(&self, buf: &[u8]) -> io::Result<()> {
         let mut link = self.link.lock();
-        link.require_intact()?;
+        link.require_no_failure()?;
         if !link.dialogue.allows_write(buf) {
             let message = "the reply to an earlier IMAP command was not read to its end";
             return Err(io::Error::new(ErrorKind::InvalidData, message));
@@ -127,7 +127,7 @@ impl Read for Stream {
 
 impl Write for Stream {
     fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        self.take_turn(buf).map_err(|error| self.fail(error))?;
+        self.announce_write(buf).map_err(|error| self.fail(error))?;
         // The crate checks only some arguments for line breaks.
         if self.link.lock().dialogue.hides_command() {
             let message = "an argument holds a line break, which would start another IMAP command";

@@ -105,7 +105,7 @@ pub(super) struct Recent {
     pub(super) late: u64,
     pub(super) turned_away: u64,
     pub(super) connect_failures: u64,
-    /// Connections that closed though nobody meant the pool to be smaller.
+    /// Connections that closed for any reason but shrinking, `invalidate` or the pool's close.
     pub(super) losses: u64,
     /// Seconds in which callers waited. The next three are integrals over that time.
     queued: f64,
@@ -148,7 +148,7 @@ impl Add for Recent {
     }
 }
 
-/// What a pool remembers.
+/// The recent history that a verdict rests on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Evidence {
     pub(super) recent: Recent,
@@ -201,10 +201,10 @@ pub(crate) struct Snapshot {
     pub(crate) failure: Option<Failure>,
     /// Whether a connect has run for far longer than usual.
     pub(crate) connects_hang: bool,
-    /// Whether a check, a reset or a close has.
+    /// Whether a check, a reset or a close has run for far longer than usual.
     pub(crate) pings_hang: bool,
     pub(crate) long_hold: Option<Duration>,
-    /// Whether the diagnosis is for an error, which needs a cause however rare it is.
+    /// Whether the diagnosis is for an error, which needs a cause even if most callers are served.
     pub(crate) turning_away: bool,
 }
 
@@ -232,9 +232,9 @@ impl Diagnosis {
         let all = recent.loans + status.in_use as u64 + recent.turned_away + waiting;
         // A stall shows in the queue long before it outweighs the checkouts that went well.
         let stalled = snapshot.oldest_wait > evidence.target_wait.saturating_mul(5);
-        let suffering = stalled || missed as f64 > LATE_SHARE * all as f64;
+        let callers_are_late = stalled || missed as f64 > LATE_SHARE * all as f64;
         Self {
-            verdict: evidence.judge(snapshot, suffering || snapshot.turning_away),
+            verdict: evidence.judge(snapshot, callers_are_late || snapshot.turning_away),
             evidence,
             status,
             callers: (missed, all.max(missed)),
@@ -251,20 +251,21 @@ impl Diagnosis {
 }
 
 impl Evidence {
-    fn judge(&self, snapshot: &Snapshot, suffering: bool) -> Verdict {
+    fn judge(&self, snapshot: &Snapshot, callers_are_late: bool) -> Verdict {
         let (recent, status, holders) = (self.recent, snapshot.status, &snapshot.holders);
         let Holds { mean, longest, .. } = self.current_holds;
         let unusual = TOO_LONG.0.max(mean * TOO_LONG.1).max(longest);
         let too_long = snapshot.long_hold.unwrap_or(unusual);
         let longest = holders.longest.first().map(|holder| holder.held);
         let full = status.in_use >= status.ceiling || recent.fullness() >= FULL;
-        // These need no suffering caller, since the next one would be.
-        let has_none = status.idle + status.in_use == 0;
+        // In these two states the next caller would wait, so they count even while none does.
+        let has_no_connection = status.idle + status.in_use == 0;
         let all_leaked = status.in_use >= status.max_size && holders.shortest >= too_long;
-        let at_risk = suffering || has_none;
-        // An old refusal alone proves nothing: other pools may since have idle connections to give.
-        let needs_slot = status.opening == 0 && (suffering || (has_none && status.waiting > 0));
-        let crowded = all_leaked || (suffering && full);
+        let at_risk = callers_are_late || has_no_connection;
+        // The limit's last refusal may be out of date, so it counts only while callers wait.
+        let needs_slot =
+            status.opening == 0 && (callers_are_late || (has_no_connection && status.waiting > 0));
+        let is_saturated = all_leaked || (callers_are_late && full);
 
         match snapshot
             .failure
@@ -276,19 +277,19 @@ impl Evidence {
             Some(_) if status.open < status.max_size => Verdict::ServerUnreachable,
             _ if status.stuck > 0 => Verdict::ServerUnreachable,
             _ if needs_slot && snapshot.at_limit => Verdict::LimitReached,
-            _ if crowded && holders.median >= too_long && !self.holds_have_grown() => {
+            _ if is_saturated && holders.median >= too_long && !self.holds_have_grown() => {
                 Verdict::HeldTooLong
             }
-            _ if crowded && status.ceiling < status.max_size => Verdict::Throttled,
-            _ if crowded && (self.holds_have_grown() || self.has_frozen(holders)) => {
+            _ if is_saturated && status.ceiling < status.max_size => Verdict::Throttled,
+            _ if is_saturated && (self.holds_have_grown() || self.has_frozen(holders)) => {
                 Verdict::ServerSlow
             }
-            _ if crowded => Verdict::Undersized,
+            _ if is_saturated => Verdict::Undersized,
             _ if at_risk && snapshot.connects_hang => Verdict::ServerUnreachable,
             _ if recent.losses >= CHURN.0.max(CHURN.1 * status.open as u64) => Verdict::Churning,
             _ if at_risk && snapshot.pings_hang => Verdict::SlowPings,
-            _ if suffering && recent.opening >= recent.pinging => Verdict::SlowConnects,
-            _ if suffering => Verdict::SlowPings,
+            _ if callers_are_late && recent.opening >= recent.pinging => Verdict::SlowConnects,
+            _ if callers_are_late => Verdict::SlowPings,
             _ if snapshot.long_hold.is_some() && longest >= snapshot.long_hold => {
                 Verdict::HeldTooLong
             }
@@ -296,8 +297,8 @@ impl Evidence {
         }
     }
 
-    /// Whether the loans that ended lately took far longer than usual. A slow server slows the
-    /// quick ones too, which a change in the mix of quick and slow ones does not.
+    /// Whether the loans that ended lately took far longer than usual. The lower quartile must
+    /// have grown too, or the cause may only be more slow queries in the mix.
     fn holds_have_grown(&self) -> bool {
         let current = self.current_holds;
         self.usual_holds.is_some_and(|usual| {

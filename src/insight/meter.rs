@@ -11,13 +11,13 @@ use crate::policy::{Load, Time};
 /// "Recent" is the current window and the one before.
 const WINDOW: Duration = Duration::from_secs(5);
 
-/// How many holds stand for the current ones, and how many for the usual ones.
+/// The size of each sample of holds: the current ones, and the usual ones.
 const HOLDS_KEPT: usize = 64;
 /// The least time between two of the usual holds, so that they reach half a minute back.
 const USUAL_SPACING: Duration = Duration::from_millis(500);
 
 pub(crate) struct Meter {
-    /// Its `checkouts` are only those of connections that are gone. Open ones count their own.
+    /// `checkouts` here covers only closed connections. Each open one keeps its own count.
     pub(crate) counts: Counts,
     pub(crate) connect: Histogram,
     pub(crate) check: Histogram,
@@ -113,7 +113,7 @@ impl Meter {
 
     pub(crate) fn on_turned_away(&mut self, load: &Load, lendable: usize) {
         self.window.turned_away += 1;
-        // A caller who is refused at once never queues, but must leave a trace of what it met.
+        // A caller who is refused at once never queues, so record the load that it met.
         self.window
             .observe(Duration::from_micros(1), load, lendable);
     }
@@ -127,7 +127,7 @@ impl Meter {
         self.window.loans += count;
         self.current_holds.add(held);
         let ((now, load, _), seen) = (self.load, self.current_holds.seen);
-        // The first loans to end are the short ones, so go on for a few rounds.
+        // The first loans to end are the short ones, so keep sampling for a few more rounds.
         let is_learning = seen <= (HOLDS_KEPT + 3 * load.lent) as u64;
         let on_time = load.oldest_wait <= self.target_wait;
         if is_learning || (on_time && now >= self.next_usual) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::manager::Failure;
 use crate::policy::Decision;
 
-/// Hears of connections' lives and of sizing decisions. Add one with
+/// Receives a pool's connection events and sizing decisions. Add one with
 /// [`Builder::observer`](crate::Builder::observer).
 ///
 /// A pool's events arrive in order, one at a time, on a worker and under no lock, shortly after

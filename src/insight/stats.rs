@@ -26,7 +26,7 @@ pub struct Status {
     pub closing: usize,
     /// Calls that overran their timeout and keep their slots.
     pub stuck: usize,
-    /// Calls that overran their timeout and are excused from `max_size`.
+    /// Calls that overran their timeout and no longer count against `max_size`.
     pub abandoned: usize,
     /// Callers in the queue.
     pub waiting: usize,
@@ -74,7 +74,7 @@ pub struct LimitStatus {
     pub size: usize,
     /// The limit on `size`.
     pub max_size: usize,
-    /// Calls that overran their timeout and are excused from `max_size`.
+    /// Calls that overran their timeout and no longer count against `max_size`.
     pub abandoned: usize,
     /// How many pools hold or need a slot.
     pub pools: usize,
@@ -134,9 +134,7 @@ impl Counts {
     pub fn closes(&self, reason: CloseReason) -> u64 {
         self.closes.0[reason as usize]
     }
-}
 
-impl Counts {
     fn combine(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         let both = |count: fn(&Self) -> u64| combine(count(&self), count(&other));
         let closes = std::array::from_fn(|i| combine(self.closes.0[i], other.closes.0[i]));

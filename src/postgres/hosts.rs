@@ -10,6 +10,7 @@ use postgres::Config;
 use postgres::config::{LoadBalanceHosts, TargetSessionAttrs};
 
 use super::connect::{Connector, Target};
+use super::conninfo::DEFAULT_PORT;
 use super::error::{BoxError, Error, Step};
 use super::session::Session;
 use super::session_attrs::{Mismatch, SessionAttrs};
@@ -17,12 +18,10 @@ use super::startup::StartupSettings;
 use crate::Failure;
 use crate::insight::Chain;
 
-const DEFAULT_PORT: u16 = 5432;
-
 /// How long a host that failed is tried last.
 const PENALTY: Duration = Duration::from_secs(30);
 
-/// Stands in for [`Connector::open`].
+/// A way to log in that replaces [`Connector::open`].
 pub(super) type LogIn =
     dyn Fn(&Connector, &Config, &Target, Duration) -> Result<Session, Error> + Send + Sync;
 
@@ -37,8 +36,8 @@ pub(super) struct Hosts {
     penalties: Penalties,
 }
 
-/// A place in the order in which a connect tries the hosts.
-struct Turn {
+/// A host or address that a connect has yet to try.
+struct Candidate {
     target: Target,
     /// Whether it was moved to the end for an earlier failure.
     is_deferred: bool,
@@ -67,7 +66,7 @@ impl Hosts {
         put_first(&mut queue, hosts.clone(), config);
 
         let (mut errors, mut fallback) = (Vec::new(), None);
-        while let Some(Turn {
+        while let Some(Candidate {
             target,
             is_deferred,
         }) = queue.pop_front()
@@ -78,14 +77,15 @@ impl Hosts {
             }
             if !is_deferred && self.penalties.applies_to(&target, Instant::now()) {
                 let is_deferred = true;
-                queue.push_back(Turn {
+                queue.push_back(Candidate {
                     target,
                     is_deferred,
                 });
                 continue;
             }
             // A fallback needs time for its set-up.
-            let share = |turns| share_of(timeout, start, turns + usize::from(fallback.is_some()));
+            let share =
+                |attempts| share_of(timeout, start, attempts + usize::from(fallback.is_some()));
             let attempt = match look_up(&target) {
                 Ok(addresses) if !addresses.is_empty() => {
                     self.penalties.lift(&target);
@@ -114,8 +114,8 @@ impl Hosts {
                     if error.failure() == Failure::Transient {
                         self.penalties.impose(&target);
                     } else if self.libpq.is_some() {
-                        // libpq would have tried these first.
-                        queue.retain(|turn| turn.is_deferred);
+                        // libpq stops here, but would have tried the deferred hosts first.
+                        queue.retain(|candidate| candidate.is_deferred);
                     }
                     errors.push((target, error));
                 }
@@ -166,7 +166,8 @@ impl Penalties {
         self.0.lock().remove(&target.to_string());
     }
 
-    /// Once a penalty is over, this is false for one caller alone: the host may still be silent.
+    /// Whether to try `target` last. When a penalty ends, only one connect tries the host in its
+    /// usual place, since it may still be silent.
     fn applies_to(&self, target: &Target, now: Instant) -> bool {
         match self.0.lock().get_mut(&target.to_string()) {
             Some(failed) if now >= *failed + PENALTY => {
@@ -218,13 +219,13 @@ fn share_of(timeout: Duration, start: Instant, attempts: usize) -> Duration {
     timeout.saturating_sub(start.elapsed()) / attempts.max(1)
 }
 
-fn put_first(queue: &mut VecDeque<Turn>, mut targets: Vec<Target>, config: &Config) {
+fn put_first(queue: &mut VecDeque<Candidate>, mut targets: Vec<Target>, config: &Config) {
     if config.get_load_balance_hosts() == LoadBalanceHosts::Random {
         fastrand::shuffle(&mut targets);
     }
     for target in targets.into_iter().rev() {
         let is_deferred = false;
-        queue.push_front(Turn {
+        queue.push_front(Candidate {
             target,
             is_deferred,
         });
@@ -235,8 +236,8 @@ fn failed_at(target: &Target, cause: impl Into<BoxError>) -> Error {
     Step::Connect(target.to_string()).failed(cause)
 }
 
-/// The error that the pool retries soonest, since one host that recovers is enough. Unless that is
-/// a server's own, whose SQLSTATE callers may want, it gives every host's reason.
+/// Picks the error that the pool retries soonest, since one host that recovers is enough. If that
+/// is a transient one with no SQLSTATE to keep, the result gives every host's reason instead.
 fn combine(hosts: &[Target], mut errors: Vec<(Target, Error)>) -> Error {
     let is_transient = |error: &Error| error.failure() == Failure::Transient;
     let host_of = |target: &Target| (target.host.clone(), target.port);

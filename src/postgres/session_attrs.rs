@@ -126,7 +126,7 @@ impl fmt::Display for Mismatch {
     }
 }
 
-/// Holds a manager's open sessions to the kind that its latest connect asked for.
+/// Checks that a manager's open sessions are still of the kind that its latest connect asked for.
 pub(super) struct Watch {
     attrs: AtomicCell<SessionAttrs>,
     next_poll: Mutex<Instant>,

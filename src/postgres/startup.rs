@@ -1,7 +1,7 @@
 //! Server settings that a connection string names, such as `currentSchema`, or `PGTZ` does.
 //!
 //! The driver has no start-up parameters of the user's choice, so these go in `options`. A pooler
-//! may refuse that parameter, or drop it without a word.
+//! may refuse that parameter, or drop it silently.
 
 use postgres::Config;
 use postgres_protocol::escape::escape_literal;
@@ -10,7 +10,7 @@ use super::conninfo::is_space;
 use super::error::{Error, Step};
 use super::session::Session;
 
-/// A pooler follows these for each client, so a `SET` holds and reaches no other client.
+/// A pooler tracks these for each client, so a `SET` holds and reaches no other client.
 const TRACKED: [&str; 2] = ["timezone", "datestyle"];
 
 const SCHEMAS: &str = "SELECT pg_catalog.current_schemas(false)";

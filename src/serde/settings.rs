@@ -93,7 +93,7 @@ impl<M: Manager> Builder<M> {
     }
 }
 
-/// A derived one would leave it to the format to name the key of a bad value, and many do not.
+/// Written by hand so that an error names the key of a bad value, which many formats do not.
 impl<'de> Deserialize<'de> for Settings {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Table)

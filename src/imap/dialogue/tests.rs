@@ -139,7 +139,7 @@ fn play(script: &[Speech], cuts_at: impl Fn(usize) -> bool + Copy, case: &str) {
     let read = |dialogue: &mut Dialogue, text: &str| {
         for piece in pieces(text, cuts_at) {
             // The crate may give up here, and the borrower may carry on regardless.
-            let is_open = dialogue.allows_write(b"a9 STORE") || dialogue.is_in_step();
+            let is_open = dialogue.allows_write(b"a9 STORE") || dialogue.is_in_sync();
             assert!(!is_open, "{case}: in {text:?}");
             dialogue.on_read(piece);
         }
@@ -159,9 +159,9 @@ fn play(script: &[Speech], cuts_at: impl Fn(usize) -> bool + Copy, case: &str) {
             } => {
                 read(&mut dialogue, text);
                 let found = [
-                    dialogue.is_in_step(),
-                    !dialogue.is_dismissed(),
-                    dialogue.lasting().is_none(),
+                    dialogue.is_in_sync(),
+                    !dialogue.has_ended(),
+                    dialogue.irreversible().is_none(),
                     !dialogue.capabilities.has("FORGED"),
                     dialogue.may_have_selection() != *plainly_none,
                     dialogue.needs_reset() || !selected,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use postgres::Config;
 use postgres::config::{self as driver, ChannelBinding, LoadBalanceHosts, SslNegotiation};
 
-use super::{Params, ParseError, refuse};
+use super::{DEFAULT_PORT, Params, ParseError, refuse};
 use crate::postgres::SessionAttrs;
 use crate::postgres::startup::StartupSettings;
 
@@ -119,7 +119,7 @@ impl Params {
         }
         for port in ports {
             match port.parse() {
-                _ if port.is_empty() => config.port(5432),
+                _ if port.is_empty() => config.port(DEFAULT_PORT),
                 Ok(port @ 1..) => config.port(port),
                 _ => return self.invalid("port", "must be a number from 1 to 65535"),
             };

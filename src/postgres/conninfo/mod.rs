@@ -18,6 +18,8 @@ pub(super) use self::{params::Params, syntax::is_space};
 use super::SessionAttrs;
 use super::startup::StartupSettings;
 
+pub(super) const DEFAULT_PORT: u16 = 5432;
+
 /// Why connection settings were refused. The only value that it ever quotes is a file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid connection settings: {0}")]

@@ -75,7 +75,7 @@ fn is_custom_setting(word: &str) -> bool {
     name.contains('.') && !mentions_password(&word[name.len()..])
 }
 
-/// As in libpq, the last value of a name wins, and an empty one keeps the environment out.
+/// As in libpq, the last value of a name wins, and an empty one still overrides the environment.
 #[derive(Default)]
 pub(in crate::postgres) struct Params {
     values: BTreeMap<&'static str, Value>,

@@ -12,7 +12,7 @@ pub(super) struct Home(pub(super) Option<PathBuf>);
 
 impl Home {
     pub(super) fn find() -> Self {
-        #[allow(deprecated, reason = "it is no longer from Rust 1.87 on")]
+        #[allow(deprecated, reason = "Rust 1.87 lifts the deprecation")]
         Self(if cfg!(windows) {
             env::var_os("APPDATA").map(|folder| Path::new(&folder).join("postgresql"))
         } else {
@@ -48,7 +48,7 @@ impl Home {
 
 /// Whether a secret was given in place of its file's name, which an error would quote.
 fn is_contents(key: &str, text: &str) -> bool {
-    // The second is the first in Base64, as secret stores keep it.
+    // The start of a PEM file: plain, and in Base64 as secret stores keep it.
     const PEM: [&str; 2] = ["-----BEGIN", "LS0tLS1CRUdJT"];
     let is_password_line = key == "passfile" && text.matches(':').count() >= 4;
     is_password_line || PEM.iter().any(|start| text.contains(start))
@@ -87,7 +87,7 @@ impl File {
         }
     }
 
-    /// A service that has dropped its rights often keeps a `HOME` that it cannot look into.
+    /// A service that has dropped its privileges often keeps a `HOME` that it cannot read.
     fn is_absent(&self, error: &io::Error) -> bool {
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => true,

@@ -1,4 +1,4 @@
-//! The TLS connector that `sslmode`, `sslrootcert` and their kin describe.
+//! The TLS connector that `sslmode`, `sslrootcert` and related parameters describe.
 
 use std::sync::Arc;
 

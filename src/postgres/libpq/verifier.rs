@@ -86,7 +86,8 @@ impl Trust {
         let by_web_rules = ParsedCertificate::try_from(server)
             .and_then(|parsed| verify_server_name(&parsed, host));
         by_web_rules.or_else(|error| {
-            // rustls held only the names that it reads against an authority's name constraints.
+            // rustls does not check a legacy name against an authority's name constraints, so one
+            // is accepted only where no authority has any.
             let is_unconstrained = |authority| {
                 decode(authority).is_some_and(|fields| fields.get::<NameConstraints>() == Ok(None))
             };
@@ -168,7 +169,7 @@ fn decode(certificate: &CertificateDer<'_>) -> Option<TbsCertificate> {
     Some(Certificate::from_der(certificate).ok()?.tbs_certificate)
 }
 
-/// libpq holds a root to its dates, and rustls does not.
+/// libpq checks a root's validity dates, and rustls does not.
 pub(super) fn is_in_date(root: &CertificateDer<'_>) -> bool {
     decode(root).is_none_or(|TbsCertificate { validity, .. }| {
         let dates = validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration();
