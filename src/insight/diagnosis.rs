@@ -328,9 +328,8 @@ impl fmt::Display for Diagnosis {
         let lent = format!("{:.0}% lent", recent.fullness() * 100.0);
         let failures = recent.connect_failures;
         match self.verdict {
-            Verdict::Healthy if status.open == 0 && all == 0 => f.write_str(
-                "healthy: no connection is open and nothing has failed, so the server is untested; \
-                 call warm_up to test it",
+            Verdict::Healthy if status.size + status.waiting == 0 && all == 0 => f.write_str(
+                "healthy: no connection is open, so the server is untested; warm_up would test it",
             ),
             Verdict::Healthy => write!(f, "healthy: {late}; nothing to do"),
             Verdict::Undersized => write!(
