@@ -91,9 +91,11 @@ pub trait Manager: Send + Sync + 'static {
     /// another until its original deadline. A connection that comes straight from a connect, a
     /// check or a reset is lent without this look.
     ///
-    /// This runs on the borrowing thread, and must not block.
-    fn looks_alive(&self, conn: &mut Self::Connection) -> bool {
-        let _ = conn;
+    /// This runs on the borrowing thread, and must not block. `reset_timeout` is for a manager that
+    /// begins a reset in [`on_release`](Self::on_release): the borrower's first call should wait no
+    /// longer for that reset to end.
+    fn looks_alive(&self, conn: &mut Self::Connection, reset_timeout: Duration) -> bool {
+        let _ = (conn, reset_timeout);
         true
     }
 

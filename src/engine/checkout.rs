@@ -36,7 +36,8 @@ impl<M: Manager> Engine<M> {
 
     #[inline]
     fn look_at(&self, mut entry: Box<Entry<M>>) -> Result<Box<Entry<M>>, Rejected<Threads<M>>> {
-        match catch(|| self.manager.looks_alive(&mut entry.conn)) {
+        let timeout = self.config.check_timeout;
+        match catch(|| self.manager.looks_alive(&mut entry.conn, timeout)) {
             Some(true) => Ok(entry),
             _ => Err(Rejected::Dead(entry)),
         }

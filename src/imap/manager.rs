@@ -175,7 +175,7 @@ impl Manager for ImapManager {
         error.is_isolated()
     }
 
-    fn looks_alive(&self, conn: &mut Connection) -> bool {
+    fn looks_alive(&self, conn: &mut Connection, _: Duration) -> bool {
         conn.looks_alive()
     }
 

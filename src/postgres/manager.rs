@@ -226,7 +226,8 @@ where
         error.is_isolated() && !Mismatch::is_cause_of(error)
     }
 
-    fn looks_alive(&self, conn: &mut Connection) -> bool {
+    fn looks_alive(&self, conn: &mut Connection, reset_timeout: Duration) -> bool {
+        conn.session.wire.lock().timers.reset_timeout = Some(reset_timeout);
         conn.session.looks_alive()
     }
 

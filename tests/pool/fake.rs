@@ -261,7 +261,7 @@ impl Manager for Fake {
         error.0 == Failure::Permanent
     }
 
-    fn looks_alive(&self, conn: &mut Conn) -> bool {
+    fn looks_alive(&self, conn: &mut Conn, _: Duration) -> bool {
         self.play(Step::LooksAlive, conn.id, Duration::ZERO).is_ok()
     }
 

@@ -94,7 +94,7 @@ impl Manager for Fake {
         self.call(|server| server.open -= 1);
     }
 
-    fn looks_alive(&self, conn: &mut Conn) -> bool {
+    fn looks_alive(&self, conn: &mut Conn, _: Duration) -> bool {
         conn.looks_alive
     }
 

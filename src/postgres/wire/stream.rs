@@ -65,6 +65,7 @@ impl Stream {
 
 impl Link {
     fn run_timers(&mut self, state: &mut State, cx: &mut Context<'_>) -> io::Result<()> {
+        (state.timers).watch_reset(state.protocol.awaits_reset(), Instant::now);
         while let Some(next) = state.timers.next() {
             match state.timers.fire(Instant::now()) {
                 Some(Alarm::Deadline) => state.protocol.is_expired = true,
@@ -73,17 +74,24 @@ impl Link {
                 Some(Alarm::Close) => {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, TIMEOUT));
                 }
+                Some(Alarm::ResetStalled) => {
+                    // A reset that is cancelled makes the server skip the request behind it.
+                    self.canceller.cancel_in_background();
+                    let why = "timeout waiting for the session's reset";
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, why));
+                }
                 None => {
+                    // Setting a timer costs a system call, so one that expires too early is kept.
                     let next = next.into();
-                    self.sleep.take_if(|sleep| sleep.deadline() != next);
+                    self.sleep.take_if(|sleep| sleep.deadline() > next);
                     let sleep = (self.sleep).get_or_insert_with(|| Box::pin(sleep_until(next)));
                     if sleep.as_mut().poll(cx).is_pending() {
-                        return Ok(());
+                        break;
                     }
+                    self.sleep = None;
                 }
             }
         }
-        self.sleep = None;
         Ok(())
     }
 }
@@ -154,11 +162,11 @@ impl AsyncWrite for Stream {
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         if !this.wire.0.is_flushed.load(Relaxed) {
-            ready!(this.poll(cx, |transport, state, cx| {
+            let has_timer = ready!(this.poll(cx, |transport, state, cx| {
                 ready!(poll_send(transport, state, cx))?;
-                transport.io().poll_flush(cx)
+                ready!(transport.io().poll_flush(cx))?;
+                Poll::Ready(Ok(state.timers.next().is_some()))
             }))?;
-            let has_timer = this.link.sleep.is_some();
             this.wire.0.is_flushed.store(!has_timer, Relaxed);
         }
         Poll::Ready(Ok(()))

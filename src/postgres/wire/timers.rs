@@ -10,6 +10,8 @@ pub(super) enum Alarm {
     Deadline,
     Cancel,
     Close,
+    /// A request has waited too long for the reset in front of it.
+    ResetStalled,
 }
 
 #[derive(Default)]
@@ -18,12 +20,21 @@ pub(crate) struct Timers {
     pub(crate) deadline: Option<(Instant, Duration)>,
     pub(crate) cancel_at: Option<Instant>,
     pub(crate) close_at: Option<Instant>,
+    /// How long a request may wait for the reset in front of it.
+    pub(crate) reset_timeout: Option<Duration>,
+    reset_by: Option<Instant>,
 }
 
 impl Timers {
+    /// Counts from when a request begins to wait, since nobody reads the socket before that.
+    pub(super) fn watch_reset(&mut self, is_awaited: bool, now: impl FnOnce() -> Instant) {
+        let limit = || now().checked_add(self.reset_timeout?);
+        self.reset_by = is_awaited.then(|| self.reset_by.or_else(limit)).flatten();
+    }
+
     pub(super) fn next(&self) -> Option<Instant> {
         let deadline = self.deadline.map(|(at, _)| at);
-        [deadline, self.cancel_at, self.close_at]
+        [deadline, self.cancel_at, self.close_at, self.reset_by]
             .into_iter()
             .flatten()
             .min()
@@ -32,6 +43,8 @@ impl Timers {
     pub(super) fn fire(&mut self, now: Instant) -> Option<Alarm> {
         if self.close_at.is_some_and(|at| at <= now) {
             Some(Alarm::Close)
+        } else if self.reset_by.is_some_and(|at| at <= now) {
+            Some(Alarm::ResetStalled)
         } else if let Some((_, grace)) = self.deadline.take_if(|(at, _)| *at <= now) {
             self.cancel_at = Some(now);
             self.close_at = self.close_at.or(Some(now + grace));

@@ -83,6 +83,15 @@ enum Step {
     Request(Request),
 }
 
+impl Step {
+    fn purpose(&self) -> Option<Purpose> {
+        match self {
+            Self::Own { purpose, .. } => Some(*purpose),
+            Self::Restore { .. } | Self::Request(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     /// One of [`Cleanup::statements`].
@@ -203,6 +212,13 @@ impl Protocol {
             self.awaited.back(),
             Some(Step::Request(_) | Step::Restore { .. })
         )
+    }
+
+    /// Whether a request of the driver's waits for the end of a [`Cleanup`].
+    pub(super) fn awaits_reset(&self) -> bool {
+        let first = self.awaited.front().and_then(Step::purpose);
+        matches!(first, Some(Purpose::Discard | Purpose::Script { .. }))
+            && (self.is_busy() || !self.from_driver.is_empty())
     }
 
     pub(crate) fn work(&self) -> Work {

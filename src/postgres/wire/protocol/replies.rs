@@ -59,10 +59,7 @@ impl Protocol {
     }
 
     fn route_of(&mut self, tag: u8, body: &[u8]) -> io::Result<Route> {
-        let purpose = match self.awaited.front() {
-            Some(Step::Own { purpose, .. }) => Some(*purpose),
-            _ => None,
-        };
+        let purpose = self.awaited.front().and_then(Step::purpose);
         match tag {
             // The last borrower's.
             NOTIFICATION_RESPONSE_TAG if purpose == Some(Purpose::Discard) => {

@@ -62,12 +62,9 @@ impl Protocol {
             (tag, &self.intent),
             (CLOSE, _) | (SYNC, Some(Intent::Look)) | (QUERY, Some(Intent::DeferBegin))
         );
-        let blocks = |step: &Step| match step {
+        let blocks = |step: &Step| match step.purpose() {
             // A simple query could roll the aborted transaction back, and go on.
-            Step::Own {
-                purpose: Purpose::Script { fails_closed },
-                ..
-            } => !fails_closed || tag == QUERY,
+            Some(Purpose::Script { fails_closed }) => !fails_closed || tag == QUERY,
             _ => false,
         };
         !is_answered_here && self.awaited.iter().any(blocks)
@@ -123,6 +120,10 @@ impl Protocol {
             return self.to_server.extend_from_slice(&request);
         }
         self.facts.traces.was_used = true;
+        if self.awaited.back().and_then(Step::purpose) == Some(Purpose::Discard) {
+            // The reset's reply must come first, or a stalled server would look like a slow query.
+            put(&mut self.to_server, FLUSH, &[]);
+        }
         self.send_deferred();
         match request[0] {
             PARSE => self.send_parse(&request),

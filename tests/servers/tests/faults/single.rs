@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use server_tests::faults::{
-    CHECK_TIMEOUT, Contender, FEW, Fault, MAX_SIZE, Outcome, PROMPTLY, Rig, ServerKind,
+    CHECK_TIMEOUT, Contender, FEW, Fault, MAX_SIZE, Outcome, PROMPTLY, Rig,
 };
 
 use crate::on_each_server;
@@ -27,10 +27,6 @@ fn blind_time(outcome: &Outcome) -> Duration {
 
 /// Asserts all that holds under any fault, and what `also` adds.
 fn survives(contender: Contender, fault: Fault, also: impl Fn(&Outcome) + Sync) {
-    survives_on(contender, fault, |_, outcome| also(outcome));
-}
-
-fn survives_on(contender: Contender, fault: Fault, also: impl Fn(ServerKind, &Outcome) + Sync) {
     on_each_server(contender, &[false, true], |rig| {
         let outcome = rig.suffer(fault);
         println!("{:?}: {outcome}", rig.kind);
@@ -41,7 +37,7 @@ fn survives_on(contender: Contender, fault: Fault, also: impl Fn(ServerKind, &Ou
         let (lifted, recovery) = (outcome.lifted, outcome.recovery());
         assert_within(&outcome, lifted, recovery, blind_time(&outcome) + PROMPTLY);
         assert_all_served(&outcome, lifted + recovery.unwrap().max(PROMPTLY));
-        also(rig.kind, &outcome);
+        also(&outcome);
 
         assert_writes_are_sound(&rig);
         assert_eq!(rig.capacity(), MAX_SIZE);
@@ -75,15 +71,9 @@ fn assert_each_connection_fails_once_at_most(outcome: &Outcome) {
     assert!(outcome.failed() <= MAX_SIZE, "{} failed", outcome.failed());
 }
 
-/// A PostgreSQL connection is lent before its reset is answered, so there the borrowers may be the
-/// ones who are stuck, for as long as the fault lasts.
-fn assert_stuck_connections_are_replaced(kind: ServerKind, outcome: &Outcome) {
-    let stuck_for = match kind {
-        ServerKind::Dovecot => CHECK_TIMEOUT,
-        _ => outcome.lifted - outcome.began,
-    };
+fn assert_stuck_connections_are_replaced(outcome: &Outcome) {
     let gap = outcome.longest_gap();
-    assert_within(outcome, outcome.began, gap, stuck_for + PROMPTLY);
+    assert_within(outcome, outcome.began, gap, CHECK_TIMEOUT + PROMPTLY);
 }
 
 #[test]
@@ -117,15 +107,15 @@ fn the_servers_idle_timeout_fails_nobody() {
 }
 
 #[test]
-fn frozen_backends_are_replaced_unless_a_borrower_has_them() {
+fn frozen_backends_are_replaced_while_still_frozen() {
     let also = assert_stuck_connections_are_replaced;
-    survives_on(Contender::Ebbpool, Fault::FrozenBackends, also);
+    survives(Contender::Ebbpool, Fault::FrozenBackends, also);
 }
 
 #[test]
-fn silent_links_are_replaced_unless_a_borrower_has_them() {
+fn silent_links_are_replaced_while_still_silent() {
     let also = assert_stuck_connections_are_replaced;
-    survives_on(Contender::Ebbpool, Fault::SilentLinks, also);
+    survives(Contender::Ebbpool, Fault::SilentLinks, also);
 }
 
 #[test]

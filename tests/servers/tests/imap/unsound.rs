@@ -179,10 +179,12 @@ fn a_session_that_the_server_has_closed_is_never_lent() {
 
         // Here a BYE comes before the end.
         let mut conn = connect(&manager);
-        assert!(manager.looks_alive(&mut conn));
+        assert!(manager.looks_alive(&mut conn, PATIENCE));
         conn.noop().unwrap();
         server.kill_connections();
-        eventually("the end shows", || !manager.looks_alive(&mut conn));
+        eventually("the end shows", || {
+            !manager.looks_alive(&mut conn, PATIENCE)
+        });
     }
 }
 
@@ -197,7 +199,7 @@ fn a_look_tells_a_notice_from_a_goodbye() {
         let manager = plaintext(server.port);
         let mut conn = connect(&manager);
         conn.check().unwrap();
-        assert_eq!(manager.looks_alive(&mut conn), alive, "{unasked}");
+        assert_eq!(manager.looks_alive(&mut conn, PATIENCE), alive, "{unasked}");
         if alive {
             conn.noop().unwrap();
             assert_eq!(conn.take_all_unsolicited().len(), 0);

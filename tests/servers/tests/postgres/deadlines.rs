@@ -202,3 +202,34 @@ fn a_reset_and_a_close_end_at_their_timeouts() {
     assert!(format!("{error:#}").contains("timeout"), "{error:#}");
     manager.close(streaming, SHORT);
 }
+
+#[test]
+fn a_borrower_waits_for_a_stalled_reset_no_longer_than_its_timeout() {
+    // With no set-up SQL, with some that a statement follows, and with some that it waits for.
+    for setup in [None, Some("SELECT 1"), Some("BEGIN; COMMIT")] {
+        let (proxy, manager) = proxied();
+        let manager = setup.into_iter().fold(manager, Plain::setup);
+        let mut conn = connect(&manager);
+        pid(&mut conn);
+        proxy.silence_open_links();
+        manager.on_release(&mut conn);
+        assert!(manager.looks_alive(&mut conn, SHORT));
+        let error = conn.execute("SELECT 1", &[]).unwrap_err();
+        assert!(
+            format!("{error:?}").contains("session's reset"),
+            "{error:?}"
+        );
+        assert_eq!(manager.on_release(&mut conn), Release::Broken);
+    }
+}
+
+#[test]
+fn the_resets_timeout_spares_a_late_borrower_and_a_slow_query() {
+    let (manager, timeout) = (manager(), Duration::from_secs(1));
+    let mut conn = connect(&manager);
+    pid(&mut conn);
+    manager.on_release(&mut conn);
+    assert!(manager.looks_alive(&mut conn, timeout));
+    thread::sleep(timeout + SHORT);
+    assert_eq!(conn.execute("SELECT pg_sleep(1.1)", &[]).unwrap(), 1);
+}

@@ -6,7 +6,7 @@ use ebbpool::postgres::{Connection, PostgresManager, Reset};
 use ebbpool::{Manager, Release};
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::{Error, NoTls};
-use server_tests::{Postgres, Server, eventually};
+use server_tests::{PATIENCE, Postgres, Server, eventually};
 
 use crate::support::*;
 
@@ -199,7 +199,7 @@ fn the_full_reset_shares_the_next_querys_round_trip() {
     conn.batch_execute("SET work_mem = '9MB'").unwrap();
     let loan = || {
         assert_eq!(manager.on_release(&mut conn), Release::ResetIfIdle);
-        assert!(manager.looks_alive(&mut conn));
+        assert!(manager.looks_alive(&mut conn, PATIENCE));
         assert_eq!(value(&mut conn, "SHOW work_mem"), "4MB");
     };
     assert_eq!(trips(&proxy, loan), 1);
