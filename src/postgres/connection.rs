@@ -14,7 +14,7 @@ use super::session::Session;
 use super::wire::Cleanup;
 use super::{Cached, CancelToken, Transaction, TransactionBuilder};
 
-/// How long the definitions of custom types and kept plans are trusted.
+/// How long the definitions of custom types are trusted, and the kept plans that may use them.
 const DEFINITIONS_LAST: Duration = Duration::from_secs(4);
 
 /// A [`Client`] whose queries take one round trip. It derefs to that type for the other methods.

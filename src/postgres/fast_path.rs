@@ -7,17 +7,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hashlink::LruCache;
 use postgres::types::Type;
-use postgres::{Error, GenericClient, Statement};
+use postgres::{Column, Error, GenericClient, Statement};
 
 use super::call::{Call, Params};
 use super::cancel::Canceller;
-use super::guard::{bindings, guard};
+use super::guard::{Bindings, guard};
 use super::session::Session;
-use super::sql::{is_about_rows, is_safe_to_keep, may_be_nested};
-use super::wire::{Intent, Outcome, Wire};
+use super::sql::{is_about_rows, is_safe_to_keep, may_be_nested, needs_no_description};
+use super::wire::{Guard, Intent, Outcome, Wire};
 
 /// These two bound a connection's memory of signatures.
 const MOST_SIGNATURES: usize = 512;
@@ -41,8 +40,10 @@ pub(super) enum Plan {
 #[derive(Clone, Default)]
 struct Signature {
     types: Arc<[Type]>,
-    guard: Option<Bytes>,
+    guard: Option<Guard>,
     refusals: u8,
+    /// Whether a parameter or a column has a type that the driver had to look up.
+    has_custom_types: bool,
 }
 
 impl Signature {
@@ -55,7 +56,7 @@ impl Signature {
 #[derive(Clone)]
 struct Kept {
     statement: Statement,
-    guard: Bytes,
+    guard: Guard,
 }
 
 /// One connection's memory of the statements that it has run.
@@ -81,11 +82,10 @@ impl FastPath {
         }
     }
 
-    /// Forgets what another session can outdate unnoticed: the definitions of custom types, and
-    /// which function a kept plan's names mean.
+    /// Forgets all that rests on the definitions of custom types, which another session can change
+    /// unnoticed. The next use of such a statement looks them up before it runs.
     pub(super) fn forget_definitions(&mut self) {
-        let is_built_in = |kind: &Type| Type::from_oid(kind.oid()).is_some();
-        (self.signatures).retain(|_, it| !it.is_usable() || it.types.iter().all(is_built_in));
+        (self.signatures).retain(|_, it| !it.is_usable() || !it.has_custom_types);
         self.kept.clear();
     }
 
@@ -96,10 +96,12 @@ impl FastPath {
         params: &Params<'_>,
         plan: Plan,
     ) -> Result<C::Output, Error> {
-        let known = self.signatures.get(sql).cloned().or_else(|| {
-            let has_no_parameters = !sql.contains('$') && is_about_rows(sql);
-            has_no_parameters.then(Signature::default)
-        });
+        if self.wire.lock().protocol.would_read_old_snapshot() {
+            let statement = driver.prepare(sql)?;
+            return C::prepared(driver, &statement, params);
+        }
+        let known = (self.signatures.get(sql).cloned())
+            .or_else(|| needs_no_description(sql).then(Signature::default));
         let usable = (known.as_ref()).filter(|it| it.is_usable() && it.types.len() == params.len());
         let mut refusals = known.as_ref().map_or(0, |signature| signature.refusals);
         let kept = match plan {
@@ -132,6 +134,10 @@ impl FastPath {
             Some(first) if error.is_closed() => first,
             _ => error,
         })?;
+        if should_keep && matches!(self.kept.peek(sql), Some(None)) {
+            // It can have no guard, so it is not worth another look-up.
+            refusals = MOST_REFUSALS_IF_KEPT;
+        }
         self.learn(sql, &statement, refusals);
         C::prepared(driver, &statement, params)
     }
@@ -144,10 +150,13 @@ impl FastPath {
         should_keep: bool,
     ) -> Result<Statement, Error> {
         // The names come first, so that a table that is made in between fails the guard.
-        let names = should_keep.then(|| bindings(driver, sql)).transpose()?;
+        let names = match should_keep {
+            true => Bindings::look_up(driver, sql)?,
+            false => None,
+        };
         let statement = driver.prepare(sql)?;
         if let Some(slot) = self.kept.get_mut(sql) {
-            let guard = names.and_then(|names| guard(sql, statement.params(), &names));
+            let guard = names.and_then(|names| guard(sql, statement.params(), names));
             let statement = statement.clone();
             *slot = guard.map(|guard| Kept { statement, guard });
         }
@@ -203,16 +212,18 @@ impl FastPath {
         }
         let types = statement.params();
         let needs_guard = !types.is_empty() && refusals < MOST_REFUSALS;
+        let mut all_types = (types.iter()).chain(statement.columns().iter().map(Column::type_));
         let signature = Signature {
             types: types.into(),
-            guard: needs_guard.then(|| guard(sql, types, &[])).flatten(),
+            guard: (needs_guard.then(|| guard(sql, types, Bindings::default()))).flatten(),
             refusals,
+            has_custom_types: all_types.any(|kind| Type::from_oid(kind.oid()).is_none()),
         };
         self.signatures.insert(sql.into(), signature);
     }
 }
 
-fn guarded<C: Call>(guard: Option<Bytes>) -> Intent {
+fn guarded<C: Call>(guard: Option<Guard>) -> Intent {
     Intent::Guarded {
         guard,
         reads: C::READS,

@@ -13,41 +13,77 @@
 //! they differ, the Parse fails and the server skips the real statement. The guard is never planned
 //! or run, and its locks keep the tables as they are until the real statement has.
 //!
-//! A kept plan would miss a new table that hides one of its own. Every table has a row type of the
-//! same name, so its guard also casts a parameter of the old row type to that name: `$3::"items"`.
+//! A kept plan would miss a new table or function that hides one of its own. Every table has a row
+//! type of the same name, so the guard also casts a parameter of the old row type to that name:
+//! `$3::"items"`. Functions have no such handle, so a query of the catalog checks those.
 
 use std::iter;
+use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use postgres::types::{Kind, Oid, Type};
 use postgres::{Error, GenericClient};
 use postgres_protocol::message::frontend;
 
-use super::sql::{may_be_nested, possible_names};
+use super::sql::{called_names, may_be_nested, possible_names};
+use super::wire::Guard;
 
 /// With more, the guard can cost the server more than the round trip that it saves.
 const MOST_PARAMETERS: usize = 64;
 
-/// A quoted name of a table, a view or a custom type, and the type that it means.
-pub(super) struct Binding(String, Oid);
-
-/// Asks the server what the names in `sql` mean now.
-pub(super) fn bindings(driver: &mut impl GenericClient, sql: &str) -> Result<Vec<Binding>, Error> {
-    const LOOK_UP: &str = "SELECT name, pg_catalog.to_regtype(name)::pg_catalog.oid \
-                           FROM pg_catalog.unnest($1) name";
-    let names = Vec::from_iter(possible_names(sql));
-    let rows = driver.query_typed(LOOK_UP, &[(&names, Type::TEXT_ARRAY)])?;
-    let binding = |row: &postgres::Row| {
-        let oid = row.get::<_, Option<Oid>>(1)?;
-        Type::from_oid(oid)
-            .is_none()
-            .then(|| Binding(row.get(0), oid))
-    };
-    Ok(rows.iter().filter_map(binding).collect())
+/// What the names in a statement meant when its plan was made.
+#[derive(Default)]
+pub(super) struct Bindings {
+    /// Each quoted name of a table, a view or a custom type, and the type that it means.
+    types: Vec<(String, Oid)>,
+    /// A query that fails once there is another function of a name that the statement calls.
+    function_check: Option<Arc<str>>,
 }
 
-/// The guard's Parse message, if `sql` can have one.
-pub(super) fn guard(sql: &str, types: &[Type], bindings: &[Binding]) -> Option<Bytes> {
+impl Bindings {
+    /// Asks the server what the names in `sql` mean now. `None` if no guard could check that.
+    pub(super) fn look_up(
+        driver: &mut impl GenericClient,
+        sql: &str,
+    ) -> Result<Option<Self>, Error> {
+        const LOOK_UP: &str = "\
+            SELECT name, pg_catalog.to_regtype(name)::pg_catalog.oid,
+                pg_catalog.to_regclass(name) IS NOT NULL,
+                pg_catalog.has_table_privilege('pg_catalog.pg_proc', 'SELECT')
+            FROM pg_catalog.unnest($1) name";
+        let names = Vec::from_iter(possible_names(sql));
+        let called = Vec::from_iter(called_names(sql));
+        let mut bindings = Self::default();
+        for row in driver.query_typed(LOOK_UP, &[(&names, Type::TEXT_ARRAY)])? {
+            let (is_relation, may_list_functions): (bool, bool) = (row.get(2), row.get(3));
+            match (row.get::<_, Option<Oid>>(1)).filter(|&oid| Type::from_oid(oid).is_none()) {
+                _ if !called.is_empty() && !may_list_functions => return Ok(None),
+                Some(oid) => bindings.types.push((row.get(0), oid)),
+                // A sequence, or a table whose row type a built-in one hides, such as `line`.
+                None if is_relation => return Ok(None),
+                None => {}
+            }
+        }
+        if !called.is_empty() {
+            bindings.function_check = Some(function_check(driver, &called)?);
+        }
+        Ok(Some(bindings))
+    }
+}
+
+/// Has the server write the query. Its cast fails for any row that the catalog does not have now.
+fn function_check(driver: &mut impl GenericClient, names: &[String]) -> Result<Arc<str>, Error> {
+    const WRITE: &str = "\
+        SELECT pg_catalog.format(
+            'SELECT (''new function '' || proname)::int FROM pg_catalog.pg_proc \
+             WHERE proname = ANY(%L) AND xmin <> ALL(%L)',
+            $1, ARRAY(SELECT xmin FROM pg_catalog.pg_proc WHERE proname = ANY($1)))";
+    let row = driver.query_typed_one(WRITE, &[(&names, Type::NAME_ARRAY)])?;
+    Ok(row.get::<_, &str>(0).into())
+}
+
+/// The guard of `sql`, if it can have one.
+pub(super) fn guard(sql: &str, types: &[Type], bindings: Bindings) -> Option<Guard> {
     if types.len() > MOST_PARAMETERS || !may_be_nested(sql) {
         return None;
     }
@@ -62,8 +98,8 @@ pub(super) fn guard(sql: &str, types: &[Type], bindings: &[Binding]) -> Option<B
         }
     };
     let kinds = types.iter().map(Type::kind);
-    let casts = (2 * types.len() + 1..).zip(bindings);
-    let casts = casts.map(|(old, Binding(name, _))| format!("${old}::{name} IS NULL"));
+    let casts = (2 * types.len() + 1..).zip(&bindings.types);
+    let casts = casts.map(|(old, (name, _))| format!("${old}::{name} IS NULL"));
     let checks: Vec<_> = (1..).zip(kinds).map(compare).chain(casts).collect();
     let sql = sql.trim_end_matches(|c: char| c == ';' || c.is_ascii_whitespace());
     let text = match checks.join(",") {
@@ -74,8 +110,11 @@ pub(super) fn guard(sql: &str, types: &[Type], bindings: &[Binding]) -> Option<B
 
     let oids = iter::repeat_n(0, types.len())
         .chain(types.iter().map(Type::oid))
-        .chain(bindings.iter().map(|Binding(_, oid)| *oid));
+        .chain(bindings.types.iter().map(|(_, oid)| *oid));
     let mut message = BytesMut::new();
     frontend::parse("", &text, oids, &mut message).ok()?;
-    Some(message.freeze())
+    Some(Guard {
+        parse: message.freeze(),
+        query: bindings.function_check,
+    })
 }

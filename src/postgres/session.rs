@@ -43,10 +43,13 @@ impl Session {
         };
         let key = session.wire.lock().protocol.facts.key;
         session.canceller.key.get_or_init(|| key);
-        // A pooler makes up a key of its own.
-        let backend = session.column("SELECT pg_catalog.pg_backend_pid()")?;
+        let probe = "SELECT pg_catalog.pg_backend_pid(); SHOW default_transaction_isolation";
+        let mut answers = session.column(probe)?.into_iter();
         let mut state = session.wire.lock();
-        state.protocol.is_behind_pooler = backend != [key.process_id.to_string()];
+        // A pooler makes up a key of its own.
+        state.protocol.is_behind_pooler = answers.next() != Some(key.process_id.to_string());
+        state.protocol.facts.may_default_to_snapshots =
+            answers.any(|it| !it.ends_with("committed"));
         state.timers = Timers::default();
         drop(state);
         Ok(session)

@@ -8,6 +8,8 @@ const ROW_VERBS: [&str; 8] = [
 
 const WRITING_VERBS: [&str; 4] = ["insert", "update", "delete", "merge"];
 
+const LONGEST_NAME: usize = 63;
+
 /// What statements may do to their session, as far as their text shows.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Effects {
@@ -16,6 +18,8 @@ pub(super) struct Effects {
     pub(super) redefine_names: bool,
     /// Leave something that `DISCARD ALL` does not clear.
     pub(super) outlast_reset: bool,
+    /// Set the default isolation level above read committed.
+    pub(super) raise_isolation: bool,
 }
 
 impl Effects {
@@ -41,6 +45,9 @@ impl Effects {
                 effects.redefine_names |= is_any(word, &["into"]) && is_any(verb, &["select"]);
                 effects.outlast_reset |= is_any(word, &LASTING_FUNCTIONS);
                 effects.outlast_reset |= is_setting && is_any(word, &["seed"]);
+                effects.raise_isolation |= is_setting
+                    && is_any(word, &["default_transaction_isolation", "characteristics"])
+                    && !mentions(statement, &["committed"]);
                 previous = word;
             }
         }
@@ -53,6 +60,12 @@ pub(super) fn is_about_rows(sql: &str) -> bool {
     is_any(verb(sql), &ROW_VERBS)
 }
 
+/// Whether `sql` can run in one round trip at its first use. With `RETURNING` it could commit a
+/// write, and then fail to look up the types of its columns.
+pub(super) fn needs_no_description(sql: &str) -> bool {
+    is_about_rows(sql) && !sql.contains('$') && !mentions(sql, &["returning"])
+}
+
 /// Whether a statement about rows may stand inside a `WITH`. One that has a `WITH` of its own may
 /// not, if that writes.
 pub(super) fn may_be_nested(sql: &str) -> bool {
@@ -63,14 +76,37 @@ pub(super) fn may_be_nested(sql: &str) -> bool {
 
 /// Every name that `sql` may hold, as a quoted identifier, among much that is no name.
 pub(super) fn possible_names(sql: &str) -> BTreeSet<String> {
-    const LONGEST_NAME: usize = 63;
-    let plain =
-        sql.split(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c));
-    (plain.map(str::to_ascii_lowercase))
-        .chain(between(sql, '"').map(str::to_owned))
+    let plain = sql.split(ends_name).map(str::to_ascii_lowercase);
+    (plain.chain(between(sql, '"').map(str::to_owned)))
         .filter(|name| (1..=LONGEST_NAME).contains(&name.len()))
         .map(|name| format!("\"{name}\""))
         .collect()
+}
+
+/// The name of each function that `sql` may call.
+pub(super) fn called_names(sql: &str) -> BTreeSet<String> {
+    const KEYWORDS: [&str; 16] = [
+        "all", "and", "any", "as", "coalesce", "exists", "from", "in", "lateral", "not", "on",
+        "or", "select", "using", "values", "where",
+    ];
+    let name_at_end = |text: &str| {
+        let text = text.trim_end();
+        if let Some(quoted) = text.strip_suffix('"') {
+            return quoted.rsplit('"').next().map(str::to_owned);
+        }
+        let mut words = text.rsplit(ends_name);
+        let (name, previous) = (words.next()?, words.next().unwrap_or_default());
+        let is_call = !is_any(name, &KEYWORDS) && !is_any(previous, &["into"]);
+        is_call.then(|| name.to_ascii_lowercase())
+    };
+    let before_parentheses = sql.rsplit('(').skip(1);
+    (before_parentheses.filter_map(name_at_end))
+        .filter(|name| (1..=LONGEST_NAME).contains(&name.len()))
+        .collect()
+}
+
+fn ends_name(c: char) -> bool {
+    c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c)
 }
 
 pub(super) fn may_control_transactions(sql: &str) -> bool {
@@ -101,9 +137,14 @@ fn is_any(word: &str, known: &[&str]) -> bool {
 ///
 /// The server checks the result's columns only for statements about rows. A kept `FETCH` or
 /// `EXECUTE` would label one borrower's rows with another's columns. A backslash is read by the
-/// `standard_conforming_strings` of the moment.
+/// `standard_conforming_strings` of the moment. No guard sees that a collation or a text search
+/// configuration has been replaced.
 pub(super) fn is_safe_to_keep(sql: &str) -> bool {
-    is_about_rows(sql) && !sql.contains('\\') && !may_hold_time_literal(sql)
+    let text = sql.to_ascii_lowercase();
+    let marks = ["\\", "collate", "tsvector", "tsquery", "regconfig"];
+    is_about_rows(sql)
+        && !marks.iter().any(|mark| text.contains(mark))
+        && !may_hold_time_literal(sql)
 }
 
 /// Skips white space, parentheses and comments, but stops at a comment that holds another.
@@ -161,6 +202,12 @@ fn looks_like_time(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_call_is_told_from_other_parentheses() {
+        let sql = r#"INSERT INTO t (a) SELECT (App.F (1)) + "G h"(2) WHERE (n IN (count(*)))"#;
+        assert_eq!(Vec::from_iter(called_names(sql)), ["G h", "count", "f"]);
+    }
 
     #[test]
     fn the_verb_is_found_behind_comments_and_never_inside_one() {

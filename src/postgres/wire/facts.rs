@@ -37,6 +37,8 @@ pub(crate) struct Facts {
     pub(crate) is_spent: bool,
     /// The server has said that it is closing the connection.
     pub(crate) is_ending: bool,
+    /// The default isolation level may be above read committed.
+    pub(crate) may_default_to_snapshots: bool,
     /// Changes whenever the same SQL may have come to mean something else in this session.
     pub(crate) generation: u64,
     /// The custom types that `query_typed` has returned. The driver deadlocks if it must look one
@@ -82,6 +84,7 @@ impl Facts {
     pub(super) fn note_sql(&mut self, sql: &[u8]) -> bool {
         let effects = sql::Effects::of(std::str::from_utf8(sql).unwrap_or_default());
         self.traces.outlast_reset |= effects.outlast_reset;
+        self.may_default_to_snapshots |= effects.raise_isolation;
         self.generation += u64::from(effects.redefine_names);
         !effects.write
     }

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::{Mutex, MutexGuard};
 
 pub(super) use facts::{Key, Traces};
-pub(super) use protocol::{Cleanup, Intent, Outcome, Reads, Refusal, Work};
+pub(super) use protocol::{Cleanup, Guard, Intent, Outcome, Reads, Refusal, Work};
 pub(super) use stream::Stream;
 pub(super) use timers::Timers;
 

@@ -10,6 +10,7 @@ mod requests;
 mod tests;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use postgres_protocol::message::backend::{COMMAND_COMPLETE_TAG, READY_FOR_QUERY_TAG};
@@ -37,14 +38,23 @@ impl Cleanup {
     }
 }
 
+/// What the server must accept before it runs a statement.
+#[derive(Clone)]
+pub(crate) struct Guard {
+    /// A Parse message.
+    pub(crate) parse: Bytes,
+    /// A query to run.
+    pub(crate) query: Option<Arc<str>>,
+}
+
 /// How the wire treats the driver's next request of the matching kind.
 pub(crate) enum Intent {
     /// Answer a Sync here.
     Look,
     /// Answer `START TRANSACTION` here, and send it in front of the next request.
     DeferBegin,
-    /// Run a statement only if the server accepts `guard`, a Parse, and still has the statement.
-    Guarded { guard: Option<Bytes>, reads: Reads },
+    /// Run a statement only if the server accepts `guard`, and still has the statement.
+    Guarded { guard: Option<Guard>, reads: Reads },
     /// Answer a statement with the reply of [`Outcome::Held`].
     Replay(BytesMut),
 }
@@ -239,6 +249,13 @@ impl Protocol {
     /// Whether the last reply left a transaction open.
     pub(crate) fn is_in_transaction(&self) -> bool {
         self.due.is_some() || matches!(self.status, Status::InTransaction | Status::Aborted)
+    }
+
+    /// Whether a statement that is parsed and run in one flight could miss rows. Above read
+    /// committed, it would keep the snapshot from before it waited for a migration's lock. The
+    /// driver's second round trip takes a new one, unless a transaction is open.
+    pub(crate) fn would_read_old_snapshot(&self) -> bool {
+        self.facts.may_default_to_snapshots && !self.is_in_transaction()
     }
 
     /// Queues the end of the open transaction, for a session that is not busy.

@@ -238,8 +238,11 @@ impl Protocol {
             self.run(SAVEPOINT, Purpose::Savepoint);
         }
         if let Some(guard) = guard {
-            self.to_server.extend_from_slice(&guard);
+            self.to_server.extend_from_slice(&guard.parse);
             self.expect(PARSE_COMPLETE_TAG, Purpose::Guard { has_savepoint });
+            if let Some(sql) = guard.query {
+                self.run(&sql, Purpose::Guard { has_savepoint });
+            }
         }
         if let Some(name) = statement {
             // This fails if the statement's columns have changed.

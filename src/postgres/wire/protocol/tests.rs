@@ -139,7 +139,10 @@ fn guarded(guard: &str) -> Option<Intent> {
     let mut parse = BytesMut::new();
     put(&mut parse, PARSE, &[&[0], guard.as_bytes(), &[0; 3]]);
     Some(Intent::Guarded {
-        guard: Some(parse.freeze()),
+        guard: Some(Guard {
+            parse: parse.freeze(),
+            query: None,
+        }),
         reads: Reads::AllRows,
     })
 }

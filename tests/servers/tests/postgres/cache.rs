@@ -2,7 +2,9 @@
 
 use ebbpool::Manager;
 use ebbpool::postgres::{Connection, Reset};
+use postgres::NoTls;
 use postgres::types::ToSql;
+use server_tests::{Postgres, Server};
 
 use crate::support::*;
 
@@ -362,4 +364,94 @@ fn a_statement_that_tenants_share_settles_at_one_round_trip() {
         })
     });
     assert_eq!(counts[4..], [1, 1]);
+}
+
+#[test]
+fn a_kept_plan_does_not_pass_over_anything_else_that_another_session_makes() {
+    let function = |name, result| {
+        format!(
+            "CREATE FUNCTION {name} RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN {result}; END'"
+        )
+    };
+    let operator = |schema, function| {
+        format!(
+            "CREATE OPERATOR {schema}.### (LEFTARG = int, RIGHTARG = int, FUNCTION = {function})"
+        )
+    };
+    let search = |copy| format!("CREATE TEXT SEARCH CONFIGURATION far.words (COPY = {copy})");
+    // What there is, a statement that returns 1, and what makes it return 2.
+    let cases = [
+        (
+            function("far.f()", 1),
+            "SELECT f()",
+            function("near.f()", 2),
+        ),
+        (
+            function("far.g(numeric)", 1),
+            "SELECT far.G (0)",
+            function("far.g(int)", 2),
+        ),
+        (
+            String::new(),
+            "SELECT length('a'::varchar)",
+            function("far.length(varchar)", 2),
+        ),
+        (
+            operator("far", "int4smaller"),
+            "SELECT 1 ### 2",
+            operator("near", "int4larger"),
+        ),
+        (
+            "CREATE SEQUENCE far.s MINVALUE 1 MAXVALUE 2 INCREMENT 5 CYCLE".into(),
+            "SELECT nextval('s')::int",
+            "CREATE SEQUENCE near.s START 2".into(),
+        ),
+        (
+            "CREATE TABLE far.line AS SELECT 1".into(),
+            "TABLE line",
+            "CREATE TABLE near.line AS SELECT 2".into(),
+        ),
+        (
+            search("english"),
+            "SELECT length(to_tsvector('words', 'the end'))",
+            format!(
+                "DROP TEXT SEARCH CONFIGURATION far.words; {}",
+                search("simple")
+            ),
+        ),
+    ];
+    SERVER.sql("CREATE SCHEMA near AUTHORIZATION app; CREATE SCHEMA far AUTHORIZATION app");
+    let mut other = SERVER.connect();
+    for (before, sql, migration) in cases {
+        other.batch_execute(&before).unwrap();
+        let mut conns = ["", "BEGIN"].map(|begin| (connect(&manager()), begin));
+        for (conn, _) in &mut conns {
+            conn.batch_execute("SET search_path = near, far").unwrap();
+            assert_eq!([(); 3].map(|()| number(conn, sql)), [1; 3], "{sql}");
+        }
+        other.batch_execute(&migration).unwrap();
+        for (least, (conn, begin)) in conns.iter_mut().enumerate() {
+            conn.batch_execute(begin).unwrap();
+            let expected = if sql.contains("nextval") {
+                2 + least
+            } else {
+                2
+            };
+            assert_eq!(number(conn, sql) as usize, expected, "{sql}");
+        }
+    }
+}
+
+#[test]
+fn a_statement_that_calls_functions_is_kept_only_if_they_can_be_checked() {
+    let server = Postgres::new();
+    let manager = Plain::new(server.config(), NoTls);
+    let sql = "SELECT max(length('a'))";
+    for (change, kept) in [("", sql), ("REVOKE ALL ON pg_proc FROM PUBLIC", "NULL")] {
+        server.sql(change);
+        let mut conn = connect(&manager);
+        assert_eq!([(); 4].map(|()| number(&mut conn, sql)), [1; 4]);
+        assert_eq!(prepared(&mut conn), kept);
+    }
+    assert!(!server.log().contains("ERROR"), "{}", server.log());
 }

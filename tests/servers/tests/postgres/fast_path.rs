@@ -5,8 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ebbpool::Manager;
 use ebbpool::postgres::{Connection, GenericClient};
+use postgres::NoTls;
 use postgres::types::{Kind, ToSql, Type};
-use server_tests::{PATIENCE, eventually};
+use server_tests::{PATIENCE, Postgres, eventually};
 
 use crate::support::*;
 
@@ -249,4 +250,52 @@ fn a_migration_does_not_cost_a_transaction_that_follows_the_set_up_sql() {
     transaction.execute(sql, &[&1.5_f32]).unwrap();
     transaction.commit().unwrap();
     assert_eq!(SERVER.sql("SELECT sum(v) FROM follows"), ["1.5"]);
+}
+
+#[test]
+fn a_read_that_waits_for_a_migration_sees_its_rows_at_any_default_isolation() {
+    SERVER.sql("CREATE TABLE rewritten AS SELECT 1 AS n; GRANT ALL ON rewritten TO PUBLIC");
+    let mut at_login = SERVER.config();
+    at_login.options("-c default_transaction_isolation=serializable");
+    let set = "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+    for manager in [
+        Plain::new(at_login, NoTls),
+        manager().setup(set),
+        manager().setup("SET default_transaction_isolation = serializable"),
+    ] {
+        let mut conn = connect(&manager);
+        let waiting = format!(
+            "SELECT 1 FROM pg_locks WHERE NOT granted AND pid = {}",
+            pid(&mut conn)
+        );
+        let mut migrator = SERVER.admin();
+        let rewrite = "BEGIN; ALTER TABLE rewritten ALTER n TYPE int USING n + 1";
+        migrator.batch_execute(rewrite).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                eventually("the read waits", || SERVER.sql(&waiting) == ["1"]);
+                migrator.batch_execute("COMMIT").unwrap();
+            });
+            assert_eq!(conn.query("TABLE rewritten", &[]).unwrap().len(), 1);
+        });
+    }
+}
+
+#[test]
+fn a_write_does_not_commit_if_the_types_of_its_result_cannot_be_looked_up() {
+    let server = Postgres::new();
+    server.sql(
+        "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE moods (n int, mood mood);
+         GRANT ALL ON moods TO PUBLIC",
+    );
+    let manager = Plain::new(server.config(), NoTls);
+    let (mut fresh, mut seasoned) = (connect(&manager), connect(&manager));
+    let insert = "INSERT INTO moods VALUES ($1) RETURNING *";
+    seasoned.query(insert, &[&0]).unwrap();
+    server.sql("TRUNCATE moods; REVOKE ALL ON pg_enum FROM PUBLIC");
+    assert_eq!(code(fresh.query(&insert.replace('$', ""), &[])), "42501");
+    // The connection forgets its definitions.
+    thread::sleep(Duration::from_secs(4));
+    assert_eq!(code(seasoned.query(insert, &[&1])), "42501");
+    assert_eq!(server.sql("SELECT count(*) FROM moods"), ["0"]);
 }
