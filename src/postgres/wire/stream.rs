@@ -75,8 +75,6 @@ impl Link {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, TIMEOUT));
                 }
                 Some(Alarm::ResetStalled) => {
-                    // A reset that is cancelled makes the server skip the request behind it.
-                    self.canceller.cancel_in_background();
                     let why = "timeout waiting for the session's reset";
                     return Err(io::Error::new(io::ErrorKind::TimedOut, why));
                 }
