@@ -12,9 +12,37 @@ const ROUNDS: usize = 11;
 /// A name, and one round of measurement that returns seconds. Lower is better.
 pub type Contender<'a> = (&'a str, &'a mut dyn FnMut() -> f64);
 
+/// What each contender measured in each round. A contender is named by its place in the list.
+pub struct Rounds(Vec<Vec<f64>>);
+
+impl Rounds {
+    /// A contender's median, to three digits.
+    pub fn time(&self, place: usize) -> String {
+        let [_, seconds, _] = spread(self.0.iter().map(|round| round[place]));
+        let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
+        let unit = units.into_iter().find(|&(size, _)| seconds >= size);
+        let (size, unit) = unit.unwrap_or((1e-9, "ns"));
+        let count = seconds / size;
+        let decimals = usize::from(count < 100.0) + usize::from(count < 10.0);
+        format!("{count:.decimals$} {unit}")
+    }
+
+    /// How many times as fast `ours` was as `peer` in the same round: the least, the median and
+    /// the greatest.
+    pub fn ratios(&self, ours: usize, peer: usize) -> [f64; 3] {
+        spread(self.0.iter().map(|round| round[peer] / round[ours]))
+    }
+}
+
 /// Criterion reports on the first contender. A line for each of the others gives its median, and
 /// the median and range of how many times faster the first was in the same round.
-pub fn compare(criterion: &mut Criterion, title: &str, contenders: &mut [Contender<'_>]) {
+///
+/// Returns `None` if the filter on the command line leaves this title out, and under `--test`.
+pub fn compare(
+    criterion: &mut Criterion,
+    title: &str,
+    contenders: &mut [Contender<'_>],
+) -> Option<Rounds> {
     let mut rounds: Vec<Vec<f64>> = Vec::new();
     let mut group = criterion.benchmark_group(title);
     group.sampling_mode(SamplingMode::Flat).sample_size(ROUNDS);
@@ -31,18 +59,18 @@ pub fn compare(criterion: &mut Criterion, title: &str, contenders: &mut [Contend
     group.finish();
 
     // The first round is the warm-up, or the only one under `--test`.
-    let Some(rounds @ [_, ..]) = rounds.get(1..) else {
-        return;
-    };
+    if rounds.len() < 2 {
+        return None;
+    }
+    let rounds = Rounds(rounds.split_off(1));
     for (place, (name, _)) in contenders.iter().enumerate() {
-        let [_, time, _] = spread(rounds.iter().map(|round| round[place]));
-        let [low, ratio, high] = spread(rounds.iter().map(|round| round[place] / round[0]));
-        let time = Duration::from_secs_f64(time);
+        let (time, [low, ratio, high]) = (rounds.time(place), rounds.ratios(0, place));
         match place {
-            0 => println!("= {title}: {name} {time:.2?}"),
-            _ => println!("=     {name} {time:.2?}: {ratio:.2}x ({low:.2} to {high:.2})"),
+            0 => println!("= {title}: {name} {time}"),
+            _ => println!("=     {name} {time}: {ratio:.2}x ({low:.2} to {high:.2})"),
         }
     }
+    Some(rounds)
 }
 
 /// The least, the median and the greatest.

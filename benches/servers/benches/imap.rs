@@ -9,7 +9,7 @@ use std::time::Duration;
 use criterion::{Criterion, criterion_group, criterion_main};
 use ebbpool::Pool;
 use ebbpool::imap::{Credentials, ImapManager, Security, Session, imap};
-use server_benches::{compare, time_per_op};
+use server_benches::{Table, compare, time_per_op};
 use server_tests::{Dovecot, HOST, PASSWORD, Proxy, Server, USER};
 
 const MAX_SIZE: u16 = 16;
@@ -50,6 +50,7 @@ fn examine(session: &mut Session) {
 fn one_command(criterion: &mut Criterion) {
     let server = Dovecot::new();
     let link = Proxy::with_delay(server.address(), Duration::from_millis(1));
+    let mut table = Table::new("Command | Threads | ebbpool | × r2d2 | × r2d2 that never pings");
     for (name, command, threads) in [
         ("STATUS", status as fn(&mut Session), 1),
         ("STATUS", status, 4),
@@ -67,7 +68,7 @@ fn one_command(criterion: &mut Criterion) {
             .max_size(MAX_SIZE.into())
             .test_on_check_out(false);
         let unchecked = unchecked.build(NoopManager(link.address())).unwrap();
-        compare(
+        let rounds = compare(
             criterion,
             &format!("imap, {name}, {threads} threads"),
             &mut [
@@ -82,7 +83,11 @@ fn one_command(criterion: &mut Criterion) {
                 }),
             ],
         );
+        if let Some(rounds) = rounds {
+            table.push_result(&format!("`{name}` | {threads}"), &rounds, 0, &[1, 2]);
+        }
     }
+    print!("{table}");
 }
 
 criterion_group!(benches, one_command);

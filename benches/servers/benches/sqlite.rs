@@ -8,7 +8,7 @@ use ebbpool::Pool;
 use ebbpool::r2d2::Adapter;
 use r2d2_sqlite::SqliteConnectionManager;
 use r2d2_sqlite::rusqlite::Connection;
-use server_benches::{compare, time_per_op};
+use server_benches::{Table, compare, ratio, time_per_op};
 
 const ROUND: Duration = Duration::from_millis(200);
 
@@ -32,10 +32,11 @@ fn point_query(criterion: &mut Criterion) {
         .execute_batch(TABLE)
         .unwrap();
     let manager = || SqliteConnectionManager::file(&path);
+    let mut table = Table::new("Threads | × r2d2");
     for threads in [1, 2, 8, 64, 256] {
         let ours = Pool::builder(Adapter::new(manager())).build().unwrap();
         let theirs = r2d2::Pool::new(manager()).unwrap();
-        compare(
+        let rounds = compare(
             criterion,
             &format!("sqlite, point query, {threads} threads"),
             &mut [
@@ -47,7 +48,11 @@ fn point_query(criterion: &mut Criterion) {
                 }),
             ],
         );
+        if let Some(rounds) = rounds {
+            table.push(format!("{threads} | {}", ratio(&rounds, 0, 1)));
+        }
     }
+    print!("{table}");
 }
 
 criterion_group!(benches, point_query);
