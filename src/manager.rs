@@ -6,7 +6,7 @@ use std::time::Duration;
 /// Opens, checks and closes the connections of a [`Pool`](crate::Pool).
 ///
 /// [`looks_alive`](Self::looks_alive) and [`on_release`](Self::on_release) run on the borrower's
-/// thread. Every other method runs on a worker thread and may block. A call should end within its
+/// thread. Connects, checks, resets and closes run on a worker and may block. A call should end within its
 /// `timeout`, which can be as large as [`Duration::MAX`]. The pool abandons one that does not, and
 /// survives one that panics. No method runs under the pool's lock.
 ///
@@ -110,9 +110,11 @@ pub trait Manager: Send + Sync + 'static {
     /// Whether data may live in the connections, as with an in-memory database. The default is
     /// `false`.
     ///
-    /// If so, the pool closes none for its age, its uses or being idle, whatever the settings, and
-    /// asks [`on_release`](Self::on_release) even during a borrower's panic. By default it also
-    /// pings none, and opens a second only for a second borrower.
+    /// If so, the pool closes none for its age, its uses or a shared limit, and shrinks to no fewer
+    /// than one. By default it also pings none, and opens a second only for a second borrower.
+    ///
+    /// After a borrower's panic it leaves the decision to [`on_release`](Self::on_release), but a
+    /// pool that was built with a `max_size` of 1 then takes [`Release::Retire`] for `Reuse`.
     fn holds_data(&self) -> bool {
         false
     }

@@ -22,7 +22,7 @@ use crate::engine::Engine;
 use crate::{CloseReason, Counts, Histogram, Manager, Pool, Stats, Status, Verdict};
 
 /// The most values that one `publish` records in a histogram. Recorders take them one at a time.
-const MAX_SAMPLES: u64 = 4096;
+const MAX_SAMPLES: u64 = 2_000_000;
 
 /// Every pool that has had a publisher, by its label. An entry outlives the publishers, as the
 /// recorder's counters do.
@@ -112,8 +112,8 @@ impl<M: Manager> Publisher<M> {
 
     /// Sets the gauges, and adds what has happened since the last call to counters and histograms.
     ///
-    /// Counters are exact. A histogram gets at most 4,096 values a call, spread evenly over the
-    /// interval's distribution, so above that its count and sum fall short.
+    /// Counters are exact. So is a histogram's count, up to two million values a call. Beyond that
+    /// it gets a sample with the same distribution.
     pub fn publish(&self) {
         // Held throughout, so that an older snapshot cannot overwrite a newer one's gauges.
         let mut last_published = self.registration.last_published.lock();

@@ -149,7 +149,10 @@ impl<M: Manager> Pool<M> {
     ///
     /// The range is one that [`Builder::build`] would refuse. Nothing changes.
     pub fn resize(&self, min: usize, max: usize) -> Result<(), ConfigError> {
-        config::check_sizes(min, max).map(|()| self.engine().resize(min, max))
+        config::check_sizes(min, max)?;
+        let engine = self.engine();
+        engine.resize(min.max(engine.config.holds_data.into()), max);
+        Ok(())
     }
 
     /// Makes sure that no connection that exists or is opening now is lent again, and ends any

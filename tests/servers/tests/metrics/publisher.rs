@@ -84,14 +84,14 @@ fn gauges_follow_the_pool_and_each_event_is_counted_once() {
 }
 
 #[test]
-fn a_million_checkouts_cost_a_bounded_number_of_samples() {
+fn a_histogram_counts_a_million_checkouts_exactly() {
     let (exporter, pool) = (Exporter::new(), pool("busy", 1));
     (0..1_000_000).for_each(|_| drop(pool.get().unwrap()));
     exporter.publish(&Publisher::new(&pool));
     assert_eq!(exporter.read("ebbpool_checkouts", "busy"), [1e6]);
     assert_eq!(
         exporter.read("db_client_connection_wait_time", "busy"),
-        [4096.0; 2]
+        [1e6; 2]
     );
 }
 
@@ -102,7 +102,7 @@ fn sampling_keeps_the_share_of_long_holds() {
     let held = all();
     std::thread::sleep(Duration::from_millis(50));
     drop(held);
-    (0..40).for_each(|_| drop(all()));
+    (0..2_500_000).for_each(|_| drop(pool.get().unwrap()));
     exporter.publish(&Publisher::new(&pool));
 
     let holds = pool.stats().hold;
@@ -111,8 +111,8 @@ fn sampling_keeps_the_share_of_long_holds() {
         .filter(|(time, _)| time.as_secs_f64() > 0.01);
     let share = long.map(|(_, count)| count).sum::<u64>() as f64 / holds.count() as f64;
     let buckets = exporter.read("db_client_connection_use_time", "mixed");
-    assert!(share > 0.02 && buckets[1] == 4096.0, "{share} {buckets:?}");
-    assert!((buckets[1] - buckets[0] - share * 4096.0).abs() <= 1.0);
+    assert!(share > 7e-5 && buckets[1] == 2e6, "{share} {buckets:?}");
+    assert!((buckets[1] - buckets[0] - share * 2e6).abs() <= 1.0);
     assert!(exporter.read("ebbpool_longest_hold", "mixed")[0] > 0.04);
 }
 
