@@ -243,7 +243,7 @@ impl<K: Key, M: Manager> KeyedPool<K, M> {
         let known = self.shared().read().in_service(key).cloned();
         match known.filter(|cell| cell.get().is_some()) {
             Some(cell) => Ok(cell),
-            None => self.shared().add(key.to_owned(), &key.to_owned()),
+            None => self.shared().add(key),
         }
     }
 
@@ -295,13 +295,18 @@ impl<K: Key, M: Manager> Shared<K, M> {
         self.pools.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Finds or makes the key's cell, and builds its pool unless another caller does.
     #[cold]
-    fn add(self: &Arc<Self>, owned: K, key: &K) -> Result<Cell<M>, Error<M::Error>> {
+    fn add<Q>(self: &Arc<Self>, key: &Q) -> Result<Cell<M>, Error<M::Error>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
         let mut pools = self.write();
         if pools.closed {
             return Err(Error::Closed);
         }
-        let cell = Arc::clone(pools.by_key.entry(owned).or_default());
+        let cell = Arc::clone(pools.by_key.entry(key.to_owned()).or_default());
         let is_crowded = pools.by_key.len() >= pools.look_at_keys;
         pools.pause = SHORTEST_PAUSE;
         drop(pools);
@@ -311,11 +316,11 @@ impl<K: Key, M: Manager> Shared<K, M> {
             SHORTEST_PAUSE
         });
 
-        // Dropping the keyed pool waits for all its pools together.
         cell.get_or_init(|| {
-            (self.configure)(key)
-                .limit(&self.limit)
-                .build_with(Duration::ZERO)
+            // The map's copy of the key cannot be used without holding its lock.
+            let builder = (self.configure)(&key.to_owned()).limit(&self.limit);
+            // Dropping this pool need not wait, since the keyed pool waits for all together.
+            builder.build_with(Duration::ZERO)
         });
         // A `close` or a `remove` meanwhile could not see this pool.
         let is_current = (self.read().in_service(key)).is_some_and(|now| Arc::ptr_eq(now, &cell));

@@ -34,13 +34,16 @@ impl Inventory {
         }
     }
 
-    /// Takes a slot for a connect, if one is free.
-    pub(super) fn take_slot(&mut self) -> Option<Slot> {
-        self.counts.grow().then(|| {
-            self.issued += 1;
-            self.phases.insert(Slot(self.issued), Phase::Opening);
-            Slot(self.issued)
-        })
+    pub(super) fn make_room(&mut self) -> bool {
+        self.counts.make_room()
+    }
+
+    /// Takes the slot that [`make_room`](Self::make_room) found, for a connect.
+    pub(super) fn take_slot(&mut self) -> Slot {
+        self.counts.grow();
+        self.issued += 1;
+        self.phases.insert(Slot(self.issued), Phase::Opening);
+        Slot(self.issued)
     }
 
     pub(super) fn phase(&self, slot: Slot) -> Phase {

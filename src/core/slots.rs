@@ -68,12 +68,15 @@ impl Slots {
         }
     }
 
-    /// Takes a slot for a connect, if one is free.
-    pub(super) fn grow(&mut self) -> bool {
+    /// Prepares to grow by cancelling the drain. Returns whether a slot is free.
+    pub(super) fn make_room(&mut self) -> bool {
         self.cancel_drain();
-        let has_room = self.held() < self.max;
-        self.counts[Phase::Opening as usize] += usize::from(has_room);
-        has_room
+        self.held() < self.max
+    }
+
+    /// Takes the slot that [`make_room`](Self::make_room) found, for a connect.
+    pub(super) fn grow(&mut self) {
+        self.counts[Phase::Opening as usize] += 1;
     }
 
     /// Lets all connections stay that `max` allows.
@@ -158,6 +161,7 @@ impl Slots {
 mod tests {
     use super::Phase::*;
     use super::*;
+    use crate::policy::tests::for_each_seed;
 
     const PHASES: [Phase; 7] = [
         Opening,
@@ -169,10 +173,16 @@ mod tests {
         Overdue,
     ];
 
+    impl Slots {
+        fn try_grow(&mut self) -> bool {
+            self.make_room().then(|| self.grow()).is_some()
+        }
+    }
+
     fn with(phases: &[Phase], max_abandoned: Option<usize>) -> Slots {
         let mut slots = Slots::new(phases.len(), max_abandoned);
         for &phase in phases {
-            assert!(slots.grow());
+            assert!(slots.try_grow());
             slots.shift(Opening, phase);
         }
         slots
@@ -187,10 +197,10 @@ mod tests {
             strict.held(),
             strict.stuck(),
         ];
-        assert_eq!((figures, strict.grow()), ([4, 5, 7, 1], false));
+        assert_eq!((figures, strict.try_grow()), ([4, 5, 7, 1], false));
         let mut lenient = with(&PHASES, None);
         assert_eq!((lenient.held(), lenient.abandoned()), (6, 1));
-        assert!(lenient.grow() && !lenient.grow());
+        assert!(lenient.try_grow() && !lenient.try_grow());
     }
 
     #[test]
@@ -213,10 +223,10 @@ mod tests {
         let mut slots = with(&[Circulating; 5], None);
         slots.set_max(3);
         slots.cut_to(1);
-        assert_eq!((slots.grow(), slots.drain()), (false, 2));
+        assert_eq!((slots.try_grow(), slots.drain()), (false, 2));
         slots.set_max(6);
         slots.cut_to(1);
-        assert_eq!((slots.grow(), slots.drain()), (true, 0));
+        assert_eq!((slots.try_grow(), slots.drain()), (true, 0));
     }
 
     #[test]
@@ -229,7 +239,7 @@ mod tests {
 
     #[test]
     fn the_invariants_hold_after_any_sequence_of_steps() {
-        for mut rng in (0..200).map(fastrand::Rng::with_seed) {
+        for_each_seed(0..200, |rng| {
             let mut slots = Slots::new(4, rng.bool().then(|| rng.usize(..3)));
             for _ in 0..300 {
                 let from = rng.usize(..7);
@@ -239,11 +249,11 @@ mod tests {
                     1 => slots.cut_to(rng.usize(..8)),
                     2 | 3 if slots[phase] > 0 => slots.shift(phase, later),
                     4 | 5 if slots[phase] > 0 => slots.free(phase),
-                    _ if slots.grow() => assert!(slots.held() <= slots.max() && slots.drain() == 0),
+                    _ if slots.try_grow() => assert!(slots.held() <= slots.max() && slots.drain() == 0),
                     _ => assert!(slots.held() >= slots.max()),
                 }
                 assert!(slots.is_consistent(), "{slots:?}");
             }
-        }
+        });
     }
 }

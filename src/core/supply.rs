@@ -106,11 +106,10 @@ impl<H: Host> Core<H> {
             .min(most.saturating_sub(connects.all()))
             .min(self.calls.free_workers(priority));
         for started in 0..allowed {
-            self.inventory.cancel_drain();
-            if self.inventory.held() >= self.inventory.max() || !self.take_shared_slot(priority) {
+            if !self.inventory.make_room() || !self.take_shared_slot(priority) {
                 return started;
             }
-            let slot = self.inventory.take_slot().expect("there is room");
+            let slot = self.inventory.take_slot();
             self.start(slot, Kind::Connect, priority, Task::Connect);
         }
         allowed

@@ -9,7 +9,7 @@ mod queue;
 mod signals;
 mod sizer;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod time;
 mod tuning;
 mod window;

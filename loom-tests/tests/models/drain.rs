@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loom_tests::model::{check, check_outcomes, race, spawn};
-use loom_tests::runtime::pass;
+use loom_tests::runtime::{add_worker, pass};
 use loom_tests::{Pool, Pooled};
 
 use crate::rig::{FOREVER, Rig};
@@ -19,6 +19,24 @@ fn a_cut_takes_a_connection_that_returns_without_the_lock() {
         });
         assert_eq!(rig.server().open, 1);
         drop(kept);
+        rig.end();
+    });
+}
+
+/// No more are lent than the new size allows, so only the drain counter shuts the gate.
+#[test]
+fn a_return_pays_the_drain_while_another_connection_is_in_its_reset() {
+    check(|| {
+        add_worker();
+        let rig = Rig::new(2);
+        let [returned, dirty] = rig.lend();
+        let reset = rig.hang_reset(dirty);
+        race(|| {
+            spawn(|| drop(returned));
+            rig.pool.resize(1, 1).unwrap();
+        });
+        assert_eq!(rig.server().open, 1);
+        reset.open();
         rig.end();
     });
 }

@@ -1,7 +1,6 @@
 //! Random events, in any order that threads could bring them. The core asserts its own invariants
 //! after each step, and the rig what callers and the server see.
 
-use std::panic;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -11,6 +10,7 @@ use crate::config::Config;
 use crate::core::Wake;
 use crate::insight::{CloseReason, Verdict};
 use crate::manager::{Failure, Release};
+use crate::policy::tests::for_each_seed;
 use crate::policy::{Discipline, Time};
 use crate::virtual_pool::clocks;
 
@@ -130,8 +130,5 @@ fn history(rng: &mut Rng) {
 
 #[test]
 fn the_core_keeps_its_promises_through_random_histories() {
-    for seed in 0..1000 {
-        let outcome = panic::catch_unwind(|| history(&mut Rng::with_seed(seed)));
-        assert!(outcome.is_ok(), "broken with seed {seed}");
-    }
+    for_each_seed(0..1000, history);
 }

@@ -1,7 +1,6 @@
 //! Random histories of pools under one limit, whose prompts arrive late and in any order.
 
 use std::cell::RefCell;
-use std::panic;
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -11,6 +10,7 @@ use super::{MS, Rig};
 use crate::config::Config;
 use crate::core::{Ledger, Wake};
 use crate::manager::Release;
+use crate::policy::tests::for_each_seed;
 use crate::policy::Discipline;
 use crate::virtual_pool::{VirtualLimit, clocks};
 
@@ -139,8 +139,5 @@ fn history(rng: &mut Rng) {
 
 #[test]
 fn pools_keep_to_their_shared_limit_and_all_get_a_turn() {
-    for seed in 0..400 {
-        let outcome = panic::catch_unwind(|| history(&mut Rng::with_seed(seed)));
-        assert!(outcome.is_ok(), "broken with seed {seed}");
-    }
+    for_each_seed(0..400, history);
 }

@@ -4,9 +4,21 @@ mod guard;
 mod properties;
 mod sizer;
 
+use std::ops::Range;
+use std::panic;
 use std::time::Duration;
 
+use fastrand::Rng;
+
 use super::{Backoff, Sizing, Time, Tuning};
+
+/// Checks a property on each seed, and names the first that breaks it.
+pub(crate) fn for_each_seed(seeds: Range<u64>, property: fn(&mut Rng)) {
+    for seed in seeds {
+        let outcome = panic::catch_unwind(|| property(&mut Rng::with_seed(seed)));
+        assert!(outcome.is_ok(), "broken with seed {seed}");
+    }
+}
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -30,17 +42,17 @@ fn sizing(min: usize, max: usize) -> Sizing {
 
 #[test]
 fn the_sizer_keeps_its_promises_through_random_histories() {
-    properties::check(properties::sizer, 0..150);
+    for_each_seed(0..150, properties::sizer);
 }
 
 #[test]
 fn the_backoff_keeps_its_promises_through_random_histories() {
-    properties::check(properties::backoff, 0..100);
+    for_each_seed(0..100, properties::backoff);
 }
 
 #[test]
 fn the_queue_disciplines_keep_their_promises_at_random_times() {
-    properties::check(properties::queue, 0..100);
+    for_each_seed(0..100, properties::queue);
 }
 
 #[test]

@@ -8,19 +8,9 @@ pub(super) use backoff::backoff;
 pub(super) use queue::queue;
 pub(super) use sizer::sizer;
 
-use std::ops::Range;
-use std::panic;
 use std::time::Duration;
 
 use fastrand::Rng;
-
-/// Checks a property on each seed, and names the first that breaks it.
-pub(crate) fn check(property: fn(&mut Rng), seeds: Range<u64>) {
-    for seed in seeds {
-        let outcome = panic::catch_unwind(|| property(&mut Rng::with_seed(seed)));
-        assert!(outcome.is_ok(), "broken with seed {seed}");
-    }
-}
 
 /// From a microsecond to `longest`, with each order of magnitude equally likely.
 fn span(rng: &mut Rng, longest: Duration) -> Duration {
