@@ -16,6 +16,8 @@ pub(super) struct Connector<E> {
     backoff: Backoff,
     /// Why the last connect failed, until one succeeds. `None` if it timed out.
     fault: Option<Fault<E>>,
+    /// Whether that connect held its slot for long before it failed.
+    failed_slowly: bool,
     /// Why a thread did not start, until a call ends.
     no_thread: Option<InternalError>,
     /// Whether to keep `min_size` open.
@@ -34,6 +36,7 @@ impl<E> Connector<E> {
         Self {
             backoff: Backoff::new(seed),
             fault: None,
+            failed_slowly: false,
             no_thread: None,
             keeps_min_size: false,
             warming: 0,
@@ -53,7 +56,9 @@ impl<E> Connector<E> {
         kind: Failure,
         started: Time,
         now: Time,
+        slow_after: Duration,
     ) -> Option<Fault<E>> {
+        self.failed_slowly = now - started >= slow_after;
         self.backoff.on_failure(kind, started, now);
         std::mem::replace(&mut self.fault, fault)
     }
@@ -152,6 +157,10 @@ impl<E> Connector<E> {
 
     pub(super) fn has_timed_out(&self) -> bool {
         self.failure().is_some() && self.fault.is_none()
+    }
+
+    pub(super) fn failed_slowly(&self) -> bool {
+        self.failure().is_some() && self.failed_slowly
     }
 
     pub(super) fn has_failed_lately(&self, now: Time) -> bool {

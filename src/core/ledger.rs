@@ -22,6 +22,8 @@ pub(super) struct Need {
     /// Usually how many connections the pool has.
     pub(super) rank: usize,
     pub(super) since: Time,
+    /// Whether the pool's connects hang.
+    pub(super) hangs: bool,
 }
 
 impl Need {
@@ -48,6 +50,8 @@ pub(super) struct Account {
     pub(super) closing: usize,
     /// Those that connects or stuck calls hold.
     pub(super) unusable: usize,
+    /// Whether its connects hang.
+    pub(super) hangs: bool,
     /// Overdue calls that the pool has excused.
     pub(super) abandoned: usize,
     pub(super) need: Option<Need>,
@@ -75,6 +79,8 @@ pub(crate) struct Ledger<P> {
     held: usize,
     closing: usize,
     abandoned: usize,
+    /// The unusable slots of the pools whose connects hang.
+    hung: usize,
     needs: BTreeSet<(Need, Member)>,
     by_idleness: BTreeSet<(Time, Member)>,
     by_held: BTreeSet<(usize, Member)>,
@@ -92,6 +98,7 @@ impl<P: Clone> Ledger<P> {
             held: 0,
             closing: 0,
             abandoned: 0,
+            hung: 0,
             needs: BTreeSet::new(),
             by_idleness: BTreeSet::new(),
             by_held: BTreeSet::new(),
@@ -149,6 +156,7 @@ impl<P: Clone> Ledger<P> {
         self.held = change(self.held, account.held);
         self.closing = change(self.closing, account.closing);
         self.abandoned = change(self.abandoned, account.abandoned);
+        self.hung = change(self.hung, usize::from(account.hangs) * account.unusable);
         let is_unasked = account.idle_since.is_some() && !account.watching;
         list(&mut self.needs, account.need, member, add);
         list(&mut self.by_idleness, account.idle_since, member, add);
@@ -166,19 +174,30 @@ impl<P: Clone> Ledger<P> {
         );
     }
 
+    /// The needs that may be met, the most urgent first.
+    ///
+    /// Pools whose connects hang get half of the slots between them. Otherwise they would take
+    /// every slot in turn, and keep it for a connect timeout.
+    fn needs(&self) -> impl Iterator<Item = (Need, Member)> {
+        let mut room_to_hang = 0..self.half().saturating_sub(self.hung + self.stuck());
+        let needs = self.needs.iter().copied();
+        needs.filter(move |(need, _)| !need.hangs || room_to_hang.next().is_some())
+    }
+
     /// Whether it is this pool's turn, and a slot is free.
     pub(super) fn may_take(&self, member: Member) -> bool {
-        self.size() < self.max
-            && self
-                .needs
-                .first()
-                .is_some_and(|&(_, first)| first == member)
+        self.size() < self.max && self.needs().next().map(|(_, first)| first) == Some(member)
+    }
+
+    /// Whether this pool's need must wait until some connect that hangs has ended.
+    pub(super) fn is_held_back(&self, member: Member) -> bool {
+        self.records[&member].account.hangs && self.needs().all(|(_, other)| other != member)
     }
 
     /// Whether calls that may never end would give this pool over half of the slots.
     pub(super) fn is_hoarding(&self, account: Account) -> bool {
         let stuck = account.abandoned.min(self.stuck());
-        account.unusable + stuck >= self.max.div_ceil(2)
+        account.unusable + stuck >= self.half()
     }
 
     /// The most urgent demand that no free slot and no close under way will meet.
@@ -190,7 +209,7 @@ impl<P: Clone> Ledger<P> {
         else {
             return Some(Demand::Excess);
         };
-        let &(need, _) = self.needs.iter().nth(coming)?;
+        let (need, _) = self.needs().nth(coming)?;
         (need.rank < Need::REFILL).then_some(Demand::Need(need))
     }
 
@@ -212,7 +231,7 @@ impl<P: Clone> Ledger<P> {
     /// The pools that should take a step: one that may take a slot, and one that may give one up.
     /// Each updates its account in that step, which prompts the next.
     pub(crate) fn prompts(&self) -> impl Iterator<Item = P> {
-        let taker = self.needs.first().filter(|_| self.size() < self.max);
+        let taker = self.needs().next().filter(|_| self.size() < self.max);
         let giver = self.demand().and_then(|demand| {
             let least = match demand {
                 Demand::Excess => 0,
@@ -227,13 +246,17 @@ impl<P: Clone> Ledger<P> {
             let idlest = idlest.filter(|&member| !self.has_declined(member));
             idlest.or(largest.map(|&(_, member)| member))
         });
-        let members = taker.map(|&(_, member)| member).into_iter().chain(giver);
+        let members = taker.map(|(_, member)| member).into_iter().chain(giver);
         members.map(|member| self.records[&member].peer.clone())
     }
 
     /// Overdue calls that their pools excuse, but the limit does not.
     fn stuck(&self) -> usize {
         (self.abandoned).saturating_sub(self.max_abandoned.unwrap_or(self.max))
+    }
+
+    fn half(&self) -> usize {
+        self.max.div_ceil(2)
     }
 
     fn size(&self) -> usize {
@@ -249,8 +272,8 @@ impl<P: Clone> Ledger<P> {
             abandoned: self.abandoned - self.stuck(),
             pools: self.records.len(),
             is_contended: self
-                .needs
-                .first()
+                .needs()
+                .next()
                 .is_some_and(|(need, _)| need.rank < Need::REFILL),
             largest: largest.filter(|(held, _)| *held > 0).map(named).collect(),
         }

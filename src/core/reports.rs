@@ -122,6 +122,7 @@ impl<H: Host> Core<H> {
         let lent = slots[Phase::Circulating];
         let in_calls = slots[Phase::Checking] + slots[Phase::Resetting] + slots[Phase::Closing];
         let timed_out = (self.connector.has_timed_out()).then_some(self.config.connect_timeout);
+        let refusal = self.refusal().filter(|_| slots[Phase::Opening] == 0);
         if lent >= slots.max() {
             Cause::AllLent
         } else if slots.stuck() > 0 && lent + slots.stuck() >= slots.max() {
@@ -130,11 +131,10 @@ impl<H: Host> Core<H> {
             Cause::Throttled
         } else if slots.open() >= slots.max() {
             Cause::Checking
-        } else if let Some(refusal) = self.refusal().filter(|_| slots[Phase::Opening] == 0) {
-            match refusal {
-                Refusal::Hoarding => Cause::Stuck,
-                Refusal::NoneFree | Refusal::AllLent => Cause::SharedLimit,
-            }
+        } else if refusal == Some(Refusal::Hoarding) {
+            Cause::Stuck
+        } else if refusal.is_some_and(Refusal::blames_limit) {
+            Cause::SharedLimit
         } else if self.connector.fault().is_some() {
             Cause::ConnectsFailing
         } else if let Some(oldest) = self.calls.longest_connect(self.now.exact).max(timed_out) {

@@ -23,10 +23,19 @@ const STARVING: Duration = Duration::from_millis(100);
 pub(super) enum Refusal {
     /// Its own connects and stuck calls hold half of the limit.
     Hoarding,
+    /// Its connects hang, and pools like it hold half of the limit.
+    Hanging,
     /// None is free, but one may come from a close or an idle connection.
     NoneFree,
     /// Only a borrower could free one.
     AllLent,
+}
+
+impl Refusal {
+    /// Whether the limit is full. Otherwise the fault is with the pool's own server.
+    pub(super) fn blames_limit(self) -> bool {
+        matches!(self, Self::NoneFree | Self::AllLent)
+    }
 }
 
 pub(crate) struct Membership<H: Host> {
@@ -129,6 +138,12 @@ impl<H: Host> Core<H> {
         self.inventory.open() > 0 && !self.config.holds_data
     }
 
+    /// Whether a connect is slow now, or the last one failed slowly.
+    fn connects_hang(&self) -> bool {
+        let connects = self.calls.connects();
+        connects.all() > connects.prompt || self.connector.failed_slowly()
+    }
+
     /// The pool as it is, with what it last said about giving.
     fn account(&self, share: &Membership<H>) -> Account {
         let (slots, closes, told) = (&self.inventory, self.calls.closes(), share.told);
@@ -141,6 +156,7 @@ impl<H: Host> Core<H> {
             staying: slots.staying(),
             closing: slots[Phase::Closing] - closes.slow - closes.stalled,
             unusable: slots[Phase::Opening] + slots.stuck(),
+            hangs: self.connects_hang(),
             abandoned: slots.abandoned(),
             need: share.need,
             idle_since: idle_since.filter(|_| can_give),
@@ -175,12 +191,16 @@ impl<H: Host> Core<H> {
                 account.staying
             };
             let old = share.told.need.filter(|need| need.rank == rank);
-            let need = old.or(Some(Need { rank, since: now }));
+            let (since, hangs) = (old.map_or(now, |old| old.since), account.hangs);
+            let need = Some(Need { rank, since, hangs });
             let prompts = &mut core.effects.prompts;
             share.refused = share.visit(Account { need, ..account }, prompts, |ledger, account| {
                 if ledger.is_hoarding(*account) {
                     account.need = None;
                     return Some(Refusal::Hoarding);
+                }
+                if ledger.is_held_back(member) {
+                    return Some(Refusal::Hanging);
                 }
                 if !ledger.may_take(member) {
                     return Some(match ledger.may_yield() {
@@ -189,10 +209,11 @@ impl<H: Host> Core<H> {
                     });
                 }
                 (account.held, account.need) = (account.held + 1, None);
+                account.unusable += 1;
                 None
             });
             share.need = share.told.need;
-            share.found_full = share.refused.is_some_and(|why| why != Refusal::Hoarding);
+            share.found_full = share.refused.is_some_and(Refusal::blames_limit);
             if share.refused.is_none() {
                 share.on_progress(now);
             }
@@ -218,7 +239,7 @@ impl<H: Host> Core<H> {
                     Some(Demand::Need(need)) if account.need == Some(need) => Time::NEVER,
                     Some(Demand::Need(need)) if account.staying >= need.rank + 2 => opened + tenure,
                     // A pool with more to spare gets a while to come forward.
-                    Some(Demand::Need(Need { rank: 0, since })) => opened.max(since) + tenure,
+                    Some(Demand::Need(Need { rank: 0, since, .. })) => opened.max(since) + tenure,
                     _ => Time::NEVER,
                 };
                 give_if(due <= now, account)

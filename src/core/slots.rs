@@ -249,7 +249,9 @@ mod tests {
                     1 => slots.cut_to(rng.usize(..8)),
                     2 | 3 if slots[phase] > 0 => slots.shift(phase, later),
                     4 | 5 if slots[phase] > 0 => slots.free(phase),
-                    _ if slots.try_grow() => assert!(slots.held() <= slots.max() && slots.drain() == 0),
+                    _ if slots.try_grow() => {
+                        assert!(slots.held() <= slots.max() && slots.drain() == 0)
+                    }
                     _ => assert!(slots.held() >= slots.max()),
                 }
                 assert!(slots.is_consistent(), "{slots:?}");

@@ -261,7 +261,9 @@ impl<H: Host> Core<H> {
         }
         let now = self.now.exact;
         self.meter.on_connect_failure();
-        let old = self.connector.on_failure(fault, kind, started, now);
+        // A driver may give up a little before its timeout.
+        let slow_after = (self.calls.connect_patience()).min(self.config.connect_timeout / 2);
+        let old = (self.connector).on_failure(fault, kind, started, now, slow_after);
         self.defer_drop(old);
         if kind == Failure::Transient {
             self.on_transient_failure(now - started >= self.config.connect_timeout);

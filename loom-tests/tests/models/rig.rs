@@ -126,6 +126,11 @@ impl Rig {
         (limit, rigs)
     }
 
+    /// A pool of one connection, on a server of its own.
+    pub fn under(limit: &Limit) -> Self {
+        Self::with(1, |pool| pool.limit(limit))
+    }
+
     fn on(
         server: Arc<Shared<Server>>,
         size: usize,

@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
-use loom_tests::model::{advance, check, check_outcomes, race, spawn};
+use loom_tests::model::{advance, check, check_outcomes, race, settle, spawn};
 use loom_tests::runtime::{add_worker, pass};
-use loom_tests::{Pool, Pooled, Release};
+use loom_tests::{Limit, Pool, Pooled, Release};
 
 use crate::rig::{FOREVER, Rig, outcome, release};
 
@@ -175,5 +175,30 @@ fn a_warm_up_with_no_room_yields_to_a_caller_and_to_nothing_else() {
         advance(TENURE);
         assert!(warm_up.finish().is_err());
         end(rigs, 1);
+    });
+}
+
+/// Both pools have had a connect fail slowly, so they may hold only one of the two slots.
+#[test]
+fn of_two_pools_whose_connects_hang_one_connects_at_a_time() {
+    check(|| {
+        add_worker();
+        let limit = Limit::new(2);
+        let rigs = [(); 2].map(|()| Rig::under(&limit));
+        for rig in &rigs {
+            rig.refuse_next_connect();
+            let connect = rig.hang_next_call();
+            assert_eq!(outcome(rig.pool.get_timeout(Duration::ZERO)), "timed out");
+            pass(Duration::from_secs(2));
+            connect.open();
+            settle();
+        }
+        pass(Duration::from_secs(1));
+        let connects = rigs.each_ref().map(Rig::hang_next_call);
+        let callers = race(|| rigs.each_ref().map(Rig::caller));
+        assert_eq!(limit.status().size, 1);
+        connects.iter().for_each(|connect| connect.open());
+        assert_eq!(callers.map(|c| outcome(c.finish())), ["served"; 2]);
+        rigs.into_iter().for_each(Rig::end);
     });
 }

@@ -1,7 +1,10 @@
-//! Random histories of pools under one limit, whose prompts arrive late and in any order.
+//! Pools under one limit. In the random histories, prompts arrive late and in any order.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::iter;
 use std::rc::Rc;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -9,9 +12,10 @@ use super::properties::{config, disturb};
 use super::{MS, Rig};
 use crate::config::Config;
 use crate::core::{Ledger, Wake};
-use crate::manager::Release;
-use crate::policy::tests::for_each_seed;
+use crate::error::Cause;
+use crate::manager::{Failure, Release};
 use crate::policy::Discipline;
+use crate::policy::tests::for_each_seed;
 use crate::virtual_pool::{VirtualLimit, clocks};
 
 struct Group {
@@ -140,4 +144,65 @@ fn history(rng: &mut Rng) {
 #[test]
 fn pools_keep_to_their_shared_limit_and_all_get_a_turn() {
     for_each_seed(0..400, history);
+}
+
+/// The first pool is healthy. The others always have a caller, and their connects fail slowly.
+#[test]
+fn pools_whose_servers_hang_leave_half_of_the_limit_to_the_others() {
+    let timeout = Config::default().connect_timeout;
+    for gives_up in [3000 * MS, timeout + MS] {
+        let limit = Rc::new(RefCell::new(Ledger::new(4)));
+        let rig = |pool| Rig::sharing(Config::default(), Some((Rc::clone(&limit), pool)));
+        let (rigs, prompts) = ((0..7).map(rig).collect(), Vec::new());
+        let mut group = Group {
+            limit,
+            rigs,
+            prompts,
+        };
+        let mut connects_began = BTreeMap::new();
+        let mut pass = |group: &mut Group, span: Duration| {
+            let end = group.rigs[0].now + span;
+            while group.rigs[0].now < end {
+                for (pool, rig) in group.rigs.iter_mut().enumerate().skip(1) {
+                    if rig.waiting.is_empty() {
+                        rig.get();
+                    }
+                    for call in (0..rig.calls.len()).rev() {
+                        let began = connects_began.entry((pool, rig.calls[call].0));
+                        if rig.now >= *began.or_insert(rig.now) + gives_up {
+                            rig.finish(call, Some(Failure::Transient));
+                        }
+                    }
+                }
+                group.rigs[0].run();
+                group.rigs[0].pass(50 * MS);
+                group.align();
+                while !group.prompts.is_empty() {
+                    group.prompt(0);
+                }
+            }
+        };
+
+        // By then each has had a first attempt, before which nothing tells it from a healthy one.
+        pass(&mut group, 3 * timeout);
+        let connects = |group: &Group| Vec::from_iter(group.rigs.iter().map(|rig| rig.connects));
+        let before = connects(&group);
+        for _ in 0..30 {
+            (0..2).for_each(|_| _ = group.rigs[0].get());
+            pass(&mut group, 200 * MS);
+            assert_eq!(group.rigs[0].loans.len(), 2);
+            group.rigs[0].release_all(Release::Reuse);
+            pass(&mut group, 2000 * MS);
+        }
+        assert_eq!(group.rigs[0].connects, 2);
+        let all_tried_again = iter::zip(before, connects(&group)).all(|(old, new)| new > old);
+        assert!(all_tried_again, "a pool could never find its server back");
+
+        let held_back = group.rigs[1..].iter_mut().find(|rig| rig.calls.is_empty());
+        let rig = held_back.unwrap();
+        let caller = rig.get();
+        rig.poll(caller, Wake::TimedOut);
+        let cause = rig.errors.pop().unwrap().report().unwrap().cause();
+        assert_eq!(cause, Cause::ConnectsFailing);
+    }
 }
