@@ -16,17 +16,18 @@ use crate::runtime::{Alarm, Runtime};
 use crate::{Builder, CancelToken, ConfigError, Diagnosis, Error, Limit, Manager};
 use crate::{Pool, Pooled, Stats, Status, sync};
 
-/// The pause before a look for pools to forget. It doubles while no key is added.
+/// The pause between two scans for pools to forget. It doubles while no key is added.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A look also comes once the keys have doubled, and grown by this many.
+/// A scan also starts once there are twice as many keys as after the last, and this many more.
 const FEW_KEYS: usize = 64;
 
 /// A pool for each key, such as a tenant or a mail account, all under one [`Limit`]. Clones are
 /// handles to the same pools, and dropping the last closes them.
 ///
-/// A key's pool is built on first use, and forgotten some time after it has become empty and unused.
-/// A key reaches no log, error or metric, unless you [name](Builder::name) its pool after it.
+/// A key's pool is built on first use, and forgotten some time after it has become empty and
+/// unused. A key reaches no log, error or metric, unless you [name](Builder::name) its pool after
+/// it.
 ///
 /// ```
 /// # use ebbpool::{FnManager, KeyedPool, Limit, Pool};
@@ -64,13 +65,14 @@ struct Shared<K, M: Manager> {
 
 struct Pools<K, M: Manager> {
     by_key: HashMap<K, Cell<M>>,
-    /// Those whose key was removed, until their connections are gone.
+    /// Pools whose key was removed, until their connections are gone.
     removed: Vec<Cell<M>>,
-    /// The figures of those that are forgotten.
+    /// The summed figures of pools that have been forgotten.
     forgotten: Stats,
     closed: bool,
     pause: Duration,
-    look_at_keys: usize,
+    /// The number of keys at which a scan starts at once.
+    scan_at_keys: usize,
 }
 
 impl<K: Key, M: Manager> KeyedPool<K, M> {
@@ -91,7 +93,7 @@ impl<K: Key, M: Manager> KeyedPool<K, M> {
                 forgotten: Stats::default(),
                 closed: false,
                 pause: SHORTEST_PAUSE,
-                look_at_keys: FEW_KEYS,
+                scan_at_keys: FEW_KEYS,
             }),
         }))))
     }
@@ -307,10 +309,10 @@ impl<K: Key, M: Manager> Shared<K, M> {
             return Err(Error::Closed);
         }
         let cell = Arc::clone(pools.by_key.entry(key.to_owned()).or_default());
-        let is_crowded = pools.by_key.len() >= pools.look_at_keys;
+        let is_crowded = pools.by_key.len() >= pools.scan_at_keys;
         pools.pause = SHORTEST_PAUSE;
         drop(pools);
-        self.look_after(if is_crowded {
+        self.scan_after(if is_crowded {
             Duration::ZERO
         } else {
             SHORTEST_PAUSE
@@ -330,7 +332,7 @@ impl<K: Key, M: Manager> Shared<K, M> {
         Ok(cell)
     }
 
-    fn look_after(self: &Arc<Self>, pause: Duration) {
+    fn scan_after(self: &Arc<Self>, pause: Duration) {
         // If the timer does not start, it keeps the alarm until it does.
         let _ = (self.runtime).set_alarm(Arc::<Self>::downgrade(self), sync::now() + pause);
     }
@@ -342,7 +344,7 @@ impl<K: Key, M: Manager> Shared<K, M> {
         let mut keep = |cell: &Cell<M>| {
             // Under the write lock nobody can get hold of a cell that only the map has.
             let is_unused = Arc::strong_count(cell) == 1
-                && built(cell).is_none_or(|pool| pool.engine().is_blank());
+                && built(cell).is_none_or(|pool| pool.engine().is_disposable());
             unused.extend(is_unused.then(|| Arc::clone(cell)));
             !is_unused
         };
@@ -351,14 +353,14 @@ impl<K: Key, M: Manager> Shared<K, M> {
         for pool in unused.iter().filter_map(built) {
             pools.forgotten.add_history(&pool.stats());
         }
-        pools.look_at_keys = 2 * pools.by_key.len() + FEW_KEYS;
-        pools.by_key.shrink_to(pools.look_at_keys);
+        pools.scan_at_keys = 2 * pools.by_key.len() + FEW_KEYS;
+        pools.by_key.shrink_to(pools.scan_at_keys);
         let next = LONGEST_PAUSE.min(2 * pools.pause);
         let pause = mem::replace(&mut pools.pause, next);
         let any_left = pools.by_key.len() + pools.removed.len() > 0;
         drop(guard);
         if any_left {
-            self.look_after(pause);
+            self.scan_after(pause);
         }
     }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 /// Opens, checks and closes the connections of a [`Pool`](crate::Pool).
 ///
 /// [`looks_alive`](Self::looks_alive) and [`on_release`](Self::on_release) run on the borrower's
-/// thread. Connects, checks, resets and closes run on a worker and may block. A call should end within its
-/// `timeout`, which can be as large as [`Duration::MAX`]. The pool abandons one that does not, and
-/// survives one that panics. No method runs under the pool's lock.
+/// thread. Connects, checks, resets and closes run on a worker and may block. A call should end
+/// within its `timeout`, which can be as large as [`Duration::MAX`]. The pool abandons one that
+/// does not, and survives one that panics. No method runs under the pool's lock.
 ///
 /// ```
 /// use std::io::{self, Read, Write};

@@ -19,10 +19,11 @@ const SLOW: Duration = Duration::from_millis(50);
 /// How long a call has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
-    Prompt,
-    /// Waiters no longer count on it, so one silent connection holds up nobody.
+    /// It has taken no longer than usual.
+    OnTime,
+    /// Another call is started for its waiter, so one silent connection holds up nobody.
     Slow,
-    /// It no longer holds up background work either.
+    /// It no longer counts towards [`BACKGROUND_WORKERS`] either.
     Stalled,
     /// It overran its timeout, and is abandoned.
     Overdue,
@@ -43,8 +44,8 @@ pub(super) struct Running {
     pub(super) started: Time,
     /// The epoch in which it started.
     pub(super) epoch: u64,
-    /// Whether it checks a connection that another's death has just put in doubt.
-    pub(super) of_suspect: bool,
+    /// Whether it is one of the checks that another connection's death has just caused.
+    pub(super) follows_death: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +70,7 @@ impl Kind {
 }
 
 #[derive(Clone, Copy)]
-struct Watched {
+struct Tracked {
     running: Running,
     stage: Stage,
     /// When it reaches its next stage.
@@ -79,14 +80,14 @@ struct Watched {
 /// How many calls are under way and not overdue.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
-    pub(super) prompt: usize,
+    pub(super) on_time: usize,
     pub(super) slow: usize,
     pub(super) stalled: usize,
 }
 
 impl Tally {
     pub(super) fn all(self) -> usize {
-        self.prompt + self.slow + self.stalled
+        self.on_time + self.slow + self.stalled
     }
 }
 
@@ -94,7 +95,7 @@ pub(super) struct Calls<H: Host> {
     queued_checks: VecDeque<Box<Entry<H>>>,
     queued_resets: VecDeque<Box<Entry<H>>>,
     queued_closes: VecDeque<(Slot, H::Connection)>,
-    running: BTreeMap<Slot, Watched>,
+    running: BTreeMap<Slot, Tracked>,
     deadlines: BTreeSet<(Time, Slot)>,
     /// By kind, in the order of [`Kind`], and then those in the background.
     tallies: [Tally; 5],
@@ -179,10 +180,10 @@ impl<H: Host> Calls<H> {
     pub(super) fn free_workers(&self, priority: Priority) -> usize {
         let busy = self.tallies[..BACKGROUND].iter().map(|tally| tally.all());
         let free = self.max_workers.saturating_sub(busy.sum());
-        let Tally { prompt, slow, .. } = self.tallies[BACKGROUND];
+        let Tally { on_time, slow, .. } = self.tallies[BACKGROUND];
         match priority {
             Priority::Urgent => free,
-            Priority::Background => free.min(BACKGROUND_WORKERS.saturating_sub(prompt + slow)),
+            Priority::Background => free.min(BACKGROUND_WORKERS.saturating_sub(on_time + slow)),
         }
     }
 }
@@ -190,33 +191,33 @@ impl<H: Host> Calls<H> {
 /// Calls under way.
 impl<H: Host> Calls<H> {
     pub(super) fn start(&mut self, slot: Slot, running: Running, stage: Stage) {
-        let (patience, timeout) = match running.kind {
-            Kind::Connect => (self.connect_patience(), self.connect_timeout),
+        let (slow_after, timeout) = match running.kind {
+            Kind::Connect => (self.connect_slow_after(), self.connect_timeout),
             Kind::Check(_) => (SLOW.max(2 * self.usual_check.get()), self.check_timeout),
             Kind::Reset | Kind::Close => (SLOW, self.check_timeout),
         };
         let until = match stage {
-            Stage::Prompt => patience.min(timeout),
-            Stage::Slow => patience.max(STALL).min(timeout),
+            Stage::OnTime => slow_after.min(timeout),
+            Stage::Slow => slow_after.max(STALL).min(timeout),
             Stage::Stalled => timeout,
             Stage::Overdue => Duration::MAX,
         };
         let deadline = running.started + until;
-        let watched = Watched {
+        let tracked = Tracked {
             running,
             stage,
             deadline,
         };
-        self.count(watched, 1);
+        self.count(tracked, 1);
         self.deadlines.insert((deadline, slot));
-        self.running.insert(slot, watched);
+        self.running.insert(slot, tracked);
     }
 
     pub(super) fn finish(&mut self, slot: Slot) -> (Running, Stage) {
-        let watched = self.running.remove(&slot).expect("a call ends once");
-        self.deadlines.remove(&(watched.deadline, slot));
-        self.count(watched, -1);
-        (watched.running, watched.stage)
+        let tracked = self.running.remove(&slot).expect("a call ends once");
+        self.deadlines.remove(&(tracked.deadline, slot));
+        self.count(tracked, -1);
+        (tracked.running, tracked.stage)
     }
 
     /// Moves calls on to the stages that they have reached. Stops at one that is now overdue.
@@ -225,7 +226,7 @@ impl<H: Host> Calls<H> {
             let &(_, slot) = (self.deadlines.first()).filter(|(deadline, _)| *deadline <= now)?;
             let (running, stage) = self.finish(slot);
             let stage = match stage {
-                Stage::Prompt => Stage::Slow,
+                Stage::OnTime => Stage::Slow,
                 Stage::Slow => Stage::Stalled,
                 Stage::Stalled | Stage::Overdue => Stage::Overdue,
             };
@@ -244,8 +245,8 @@ impl<H: Host> Calls<H> {
             .map_or(Time::NEVER, |&(time, _)| time)
     }
 
-    /// Learns from a call that ended in time.
-    pub(super) fn learn(&mut self, kind: Kind, took: Duration, passed: bool) {
+    /// Notes the length and result of a call that was not overdue.
+    pub(super) fn record(&mut self, kind: Kind, took: Duration, passed: bool) {
         match kind {
             Kind::Connect if passed => self.usual_connect.sample(took),
             Kind::Check(_) if passed => {
@@ -266,7 +267,7 @@ impl<H: Host> Calls<H> {
     }
 
     /// How long a connect runs before it is slow.
-    pub(super) fn connect_patience(&self) -> Duration {
+    pub(super) fn connect_slow_after(&self) -> Duration {
         STALL.max(2 * self.usual_connect())
     }
 
@@ -275,7 +276,7 @@ impl<H: Host> Calls<H> {
         if self.connects().all() == 0 {
             return None;
         }
-        let is_connect = |w: &&Watched| w.running.kind == Kind::Connect && w.stage < Stage::Overdue;
+        let is_connect = |w: &&Tracked| w.running.kind == Kind::Connect && w.stage < Stage::Overdue;
         // Slots are numbered in the order of their connects, so these are among the last.
         let connects = self.running.values().rev().filter(is_connect);
         let oldest = connects.take(self.connects().all()).last()?;
@@ -311,12 +312,12 @@ impl<H: Host> Calls<H> {
         ]
     }
 
-    fn count(&mut self, watched: Watched, change: isize) {
-        let background = (watched.running.priority == Priority::Background).then_some(BACKGROUND);
-        for index in background.into_iter().chain([index(watched.running.kind)]) {
+    fn count(&mut self, tracked: Tracked, change: isize) {
+        let background = (tracked.running.priority == Priority::Background).then_some(BACKGROUND);
+        for index in background.into_iter().chain([index(tracked.running.kind)]) {
             let tally = &mut self.tallies[index];
-            let count = match watched.stage {
-                Stage::Prompt => &mut tally.prompt,
+            let count = match tracked.stage {
+                Stage::OnTime => &mut tally.on_time,
                 Stage::Slow => &mut tally.slow,
                 Stage::Stalled => &mut tally.stalled,
                 Stage::Overdue => return,

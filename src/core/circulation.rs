@@ -1,8 +1,8 @@
 //! The lock-free side of the pool: the idle queue, and the gate that says when it may be used.
 //!
 //! Taking a connection from the queue is what claims it. The core, when it must not miss a
-//! connection, bars returns at the gate and then looks ([`Circulation::look`]). A borrower puts its
-//! connection in and then reads the gate ([`try_return`]). One of them always sees the other.
+//! connection, bars returns at the gate and then looks ([`Circulation::bar_and_take`]). A borrower
+//! puts its connection in and then reads the gate ([`try_return`]). One always sees the other.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,8 +58,8 @@ pub(crate) fn try_checkout<H: Host>(
 pub(crate) enum Unfinished<H: Host> {
     /// The loan has not ended: see [`Core::take_back`](super::Core::take_back).
     Refused(Box<Entry<H>>),
-    /// It has, but returns had just been barred or this connection found no room: see
-    /// [`Core::late_return`](super::Core::late_return).
+    /// The loan has ended, but returns had just been barred, or the idle queue had no room for the
+    /// connection given here: see [`Core::late_return`](super::Core::late_return).
     Late(Option<Box<Entry<H>>>),
 }
 
@@ -95,7 +95,7 @@ pub(super) struct Circulation<H: Host> {
     sweep_period: Duration,
     /// `NEVER` once a sweep has found nothing. The gate is then shut.
     next_sweep: Time,
-    /// Whether a look has found nothing in this step, so that another would be no use.
+    /// Whether the queue was found empty in this step with returns barred, so it still is.
     seen_empty: bool,
 }
 
@@ -109,13 +109,13 @@ impl<H: Host> Circulation<H> {
         }
     }
 
-    /// Takes a connection, but may miss one that is being returned.
-    pub(super) fn glance(&self) -> Option<Box<Entry<H>>> {
+    /// Takes a connection and leaves the gate alone, so it may miss one that is being returned.
+    pub(super) fn take(&self) -> Option<Box<Entry<H>>> {
         self.idle.take()
     }
 
-    /// Takes a connection. After `None`, any that is returned comes to the core's notice.
-    pub(super) fn look(&mut self, newcomers_until: Time) -> Option<Box<Entry<H>>> {
+    /// Bars returns, and takes a connection. After `None`, the next return takes the lock.
+    pub(super) fn bar_and_take(&mut self, newcomers_until: Time) -> Option<Box<Entry<H>>> {
         self.idle.set_gate(Gate::new(newcomers_until, false));
         let found = (!self.seen_empty).then(|| self.idle.take()).flatten();
         self.seen_empty = found.is_none();
@@ -124,10 +124,11 @@ impl<H: Host> Circulation<H> {
 
     /// Takes all connections.
     pub(super) fn flush(&mut self) -> Vec<Box<Entry<H>>> {
-        std::iter::from_fn(|| self.look(Time::ZERO)).collect()
+        std::iter::from_fn(|| self.bar_and_take(Time::ZERO)).collect()
     }
 
-    /// Adds a connection, for this thread first or else for any. Hands one back if there is no room.
+    /// Adds a connection, for this thread first or else for any. Hands one back if there is no
+    /// room.
     pub(super) fn add(&mut self, entry: Box<Entry<H>>, for_any: bool) -> Option<Box<Entry<H>>> {
         self.seen_empty = false;
         match for_any {
@@ -159,7 +160,7 @@ impl<H: Host> Circulation<H> {
         self.next_sweep
     }
 
-    /// Starts the sweeps, unless they are going on.
+    /// Schedules a sweep, unless one is due already.
     pub(super) fn keep_sweeping(&mut self, now: Time) {
         self.next_sweep = self.next_sweep.min(now + self.sweep_period);
     }

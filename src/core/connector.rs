@@ -30,7 +30,7 @@ pub(super) struct Connector<E> {
     retry_at: Time,
 }
 
-/// A method that returns a fault is done with it.
+/// A fault that a method returns is no longer needed. The caller drops it outside the lock.
 impl<E> Connector<E> {
     pub(super) fn new(seed: u64) -> Self {
         Self {
@@ -63,8 +63,8 @@ impl<E> Connector<E> {
         std::mem::replace(&mut self.fault, fault)
     }
 
-    /// A driver that keeps to its timeout fails just after the pool gives up on it. Its error says
-    /// more than none.
+    /// A driver that keeps to its timeout fails just after the pool has abandoned the connect. Its
+    /// error is kept, since it says more than a bare timeout.
     pub(super) fn on_late_failure(&mut self, fault: Fault<E>) -> Option<Fault<E>> {
         match self.has_timed_out() {
             true => self.fault.replace(fault),
@@ -129,6 +129,7 @@ impl<E> Connector<E> {
         usize::from(self.has_come(next, now) && under_way == 0)
     }
 
+    /// Whether `time` has come. If not, a tick is due then.
     fn has_come(&mut self, time: Time, now: Time) -> bool {
         if now < time {
             self.retry_at = self.retry_at.min(time);

@@ -36,8 +36,8 @@ pub(crate) struct Entry<H: Host> {
     max_loans: u64,
     /// The number of the next loan to time. A timed loan ends under the lock.
     next_timed: u64,
-    /// How many loans it had had when it was last parked or verified.
-    rested_at: u64,
+    /// Its count of loans when it was last parked or verified.
+    loans_when_idle: u64,
     /// When this loan began, if it is timed.
     timed_from: Option<Time>,
     /// An untimed loan that lasts this many nanoseconds ends under the lock too.
@@ -60,7 +60,8 @@ struct Verified {
 
 /// The part of an entry that the pool can see while it is lent.
 ///
-/// A borrower reaches the pool through it, so no two cores write to one reference count.
+/// A borrower reaches the pool through it, so borrowers of different connections share no reference
+/// count.
 #[repr(align(64))]
 pub(crate) struct Metadata<H: Host> {
     pub(crate) pool: H::Pool,
@@ -79,7 +80,7 @@ pub(super) struct Identity {
     pub(super) number: u64,
     pub(super) opened: Time,
     /// The epoch in which its connect began.
-    pub(super) born: u64,
+    pub(super) connect_epoch: u64,
 }
 
 impl<H: Host> Metadata<H> {
@@ -142,7 +143,7 @@ impl<H: Host> Entry<H> {
             expires: jittered(identity.opened, config.max_lifetime, rng),
             max_loans: config.max_uses.map_or(u64::MAX, |uses| cut(uses, rng)),
             next_timed: 0,
-            rested_at: 0,
+            loans_when_idle: 0,
             timed_from: None,
             long_from: (Time::ZERO + long_from).0,
             idle_since: identity.opened,
@@ -173,15 +174,15 @@ impl<H: Host> Entry<H> {
             keepalive_at: jittered(now.exact, config.keepalive, rng),
         };
         self.owes_reset = false;
-        self.rest(now.exact, config);
+        self.mark_idle(now.exact, config);
     }
 
     /// Notes that nobody is using it. Its next loan is timed.
-    pub(super) fn rest(&mut self, now: Time, config: &Config) {
+    pub(super) fn mark_idle(&mut self, now: Time, config: &Config) {
         self.idle_since = self.idle_since.min(now);
-        self.rested_at = self.metadata.loans_begun();
+        self.loans_when_idle = self.metadata.loans_begun();
         self.next_timed = match config.times_loans {
-            true => self.rested_at + 1,
+            true => self.loans_when_idle + 1,
             false => self.max_loans,
         };
     }
@@ -238,7 +239,7 @@ impl<H: Host> Entry<H> {
         self.idle_since = Time::NEVER;
     }
 
-    /// Whether the core can do without hearing of this loan.
+    /// Whether this loan is neither timed nor long, so that it may end without the lock.
     #[inline]
     pub(super) fn is_routine(&self, rough: Time) -> bool {
         let held = rough.0.saturating_sub(self.metadata.lent_since.load().0);
@@ -260,15 +261,15 @@ impl<H: Host> Entry<H> {
         self.owes_reset = owes_reset;
     }
 
-    /// Follows [`end_loan`](Self::end_loan) under the lock. The longer a connection stays in use,
-    /// the fewer of its loans are timed, so about a hundred are between two sweeps.
+    /// Picks the next loan to time, after one has ended under the lock. The longer a connection
+    /// stays in use, the smaller the sample, so about a hundred are timed between two sweeps.
     pub(super) fn plan_timing(&mut self, now: Time, rng: &mut Rng) {
         self.idle_since = now;
         if let Some(start) = self.timed_from {
             let loans = self.metadata.loans_begun();
             let is_tiny = now - start < TINY_HOLD && loans > TIMED_IN_A_ROW;
             let head_start = if is_tiny { 4 * TIMED_IN_A_ROW } else { 0 };
-            let skip = match loans - self.rested_at + head_start {
+            let skip = match loans - self.loans_when_idle + head_start {
                 ..TIMED_IN_A_ROW => 0,
                 in_a_row => rng.u64(..in_a_row / 4),
             };

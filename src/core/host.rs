@@ -115,7 +115,7 @@ pub(crate) enum Outcome<H: Host> {
     PingFailed {
         entry: Box<Entry<H>>,
         error: SharedError,
-        /// Whether it says nothing about other connections.
+        /// Whether the error concerns this connection alone.
         isolated: bool,
     },
     Closed,

@@ -101,8 +101,8 @@ impl Epoch {
         self.began
     }
 
-    /// Whether a connect that began in epoch `born` went to the server and credentials of now.
-    pub(super) fn is_valid(&self, born: u64) -> bool {
-        born >= self.valid_from
+    /// Whether a connect that began in `connect_epoch` began after the last `invalidate`.
+    pub(super) fn is_valid(&self, connect_epoch: u64) -> bool {
+        connect_epoch >= self.valid_from
     }
 }

@@ -1,4 +1,4 @@
-//! The books of a limit that pools share: who holds its slots, who needs one, and whom to ask.
+//! The state of a limit that pools share: who holds its slots, who needs one, and whom to ask.
 //!
 //! The ledger takes nothing from anyone. It *prompts* a pool, which then decides in a step of its
 //! own. So no thread ever holds two pools' locks, and every slot moves through a drain counter.
@@ -55,9 +55,9 @@ pub(super) struct Account {
     /// Overdue calls that the pool has excused.
     pub(super) abandoned: usize,
     pub(super) need: Option<Need>,
-    /// It has no connection that has been idle since before this. `None` if it has none to give.
+    /// No connection of it became idle before this. `None` if it has none to give.
     pub(super) idle_since: Option<Time>,
-    /// Whether it has declined for now, and will look again by itself.
+    /// Whether it keeps its idle connection for now, and has set a timer to offer it later.
     pub(super) declined: bool,
     /// Whether it looks at the ledger whenever a connection returns.
     pub(super) watching: bool,
@@ -137,41 +137,20 @@ impl<P: Clone> Ledger<P> {
         }
     }
 
+    /// Adds an account to the totals and indexes, or removes it.
     fn index(&mut self, member: Member, account: Account, add: bool) {
-        fn list<K: Ord>(
-            set: &mut BTreeSet<(K, Member)>,
-            key: Option<K>,
-            member: Member,
-            add: bool,
-        ) {
-            if let Some(key) = key {
-                _ = if add {
-                    set.insert((key, member))
-                } else {
-                    set.remove(&(key, member))
-                };
-            }
-        }
         let change = |total: usize, part| if add { total + part } else { total - part };
         self.held = change(self.held, account.held);
         self.closing = change(self.closing, account.closing);
         self.abandoned = change(self.abandoned, account.abandoned);
         self.hung = change(self.hung, usize::from(account.hangs) * account.unusable);
         let is_unasked = account.idle_since.is_some() && !account.watching;
+        let unasked = is_unasked.then_some(account.staying);
+        let held = Some(account.held + account.abandoned);
         list(&mut self.needs, account.need, member, add);
         list(&mut self.by_idleness, account.idle_since, member, add);
-        list(
-            &mut self.by_held,
-            Some(account.held + account.abandoned),
-            member,
-            add,
-        );
-        list(
-            &mut self.unasked,
-            is_unasked.then_some(account.staying),
-            member,
-            add,
-        );
+        list(&mut self.by_held, held, member, add);
+        list(&mut self.unasked, unasked, member, add);
     }
 
     /// The needs that may be met, the most urgent first.
@@ -194,8 +173,8 @@ impl<P: Clone> Ledger<P> {
         self.records[&member].account.hangs && self.needs().all(|(_, other)| other != member)
     }
 
-    /// Whether calls that may never end would give this pool over half of the slots.
-    pub(super) fn is_hoarding(&self, account: Account) -> bool {
+    /// Whether this pool's connects and stuck calls, which may never end, hold half of the slots.
+    pub(super) fn has_half_unusable(&self, account: Account) -> bool {
         let stuck = account.abandoned.min(self.stuck());
         account.unusable + stuck >= self.half()
     }
@@ -213,8 +192,9 @@ impl<P: Clone> Ledger<P> {
         (need.rank < Need::REFILL).then_some(Demand::Need(need))
     }
 
-    /// Whether a pool that has yet to be asked may have a connection that is idle since before `time`.
-    pub(super) fn knows_of_idler(&self, member: Member, time: Time) -> bool {
+    /// Whether another pool, which has not declined, may have a connection idle since before
+    /// `time`.
+    pub(super) fn has_longer_idle(&self, member: Member, time: Time) -> bool {
         let idlest = self.by_idleness.iter().find(|(_, other)| *other != member);
         idlest.is_some_and(|&(since, other)| since < time && !self.has_declined(other))
     }
@@ -224,7 +204,7 @@ impl<P: Clone> Ledger<P> {
     }
 
     /// Whether a slot may come without any borrower returning a connection.
-    pub(super) fn may_yield(&self) -> bool {
+    pub(super) fn may_free_a_slot(&self) -> bool {
         self.size() - self.closing < self.max || !self.by_idleness.is_empty()
     }
 
@@ -277,5 +257,14 @@ impl<P: Clone> Ledger<P> {
                 .is_some_and(|(need, _)| need.rank < Need::REFILL),
             largest: largest.filter(|(held, _)| *held > 0).map(named).collect(),
         }
+    }
+}
+
+/// Adds a pool to an index or removes it, if it has a key there.
+fn list<K: Ord>(index: &mut BTreeSet<(K, Member)>, key: Option<K>, member: Member, add: bool) {
+    match key {
+        Some(key) if add => _ = index.insert((key, member)),
+        Some(key) => _ = index.remove(&(key, member)),
+        None => {}
     }
 }

@@ -32,9 +32,9 @@ impl<H: Host> Core<H> {
             return ticket;
         }
         self.serve(None);
-        // Barring returns would send other threads to the lock, so glance first.
+        // Barring returns would send other threads to the lock, so first try without that.
         let may_overtake = now < self.waiters.overtake_until();
-        let found = may_overtake.then(|| self.claim(|core| core.circulation.glance()));
+        let found = may_overtake.then(|| self.claim(|core| core.circulation.take()));
         if let Some(entry) = found.flatten() {
             self.lend(entry, waiter, false);
             return ticket;
@@ -71,7 +71,8 @@ impl<H: Host> Core<H> {
     /// Lends to waiters until either they or the connections run out.
     ///
     /// While newcomers may overtake, a connection in the idle queue stays there and the oldest
-    /// waiter is woken to fetch it. The waiter that is `awake`, and any ahead of it, need not be.
+    /// waiter is woken to fetch it. But if the caller of this step is a waiter, `awake`, then it
+    /// and those ahead of it are handed their connections.
     pub(super) fn serve(&mut self, awake: Option<Ticket>) {
         let now = self.now.exact;
         while let Some(waiter) = self.waiters.shed(now) {
@@ -84,7 +85,8 @@ impl<H: Host> Core<H> {
                 return;
             }
             let overtake_until = self.waiters.overtake_until();
-            let Some(entry) = self.claim(|core| core.circulation.look(overtake_until)) else {
+            let Some(entry) = self.claim(|core| core.circulation.bar_and_take(overtake_until))
+            else {
                 return;
             };
             let circulates = self.inventory.phase(entry.slot()) == Phase::Circulating;
@@ -181,7 +183,8 @@ impl<H: Host> Core<H> {
         (self.sizer.lendable()).saturating_sub(self.inventory[Phase::Circulating])
     }
 
-    /// What the sizer sees. A connection in a lane counts as lent: it was, since the last sweep.
+    /// What the sizer sees. A connection in a lane counts as lent, since it cannot be seen there
+    /// and has been lent since the last sweep.
     pub(super) fn load(&self) -> Load {
         let (slots, queued) = (&self.inventory, self.circulation.queued());
         let idle = queued + slots[Phase::Reserved] + slots[Phase::Checking];
@@ -231,7 +234,7 @@ impl<H: Host> Core<H> {
         }
     }
 
-    /// Hands the connection back if it is to be lent.
+    /// Carries out what [`place`] says, except that it returns a connection that is to be lent.
     fn route(&mut self, mut entry: Box<Entry<H>>, origin: Origin) -> Option<Box<Entry<H>>> {
         let slot = entry.slot();
         match place(origin, self.facts(&entry)) {
@@ -240,7 +243,7 @@ impl<H: Host> Core<H> {
             Place::Park => {
                 self.inventory.shift(slot, Phase::Reserved);
                 self.loans.collect(slot, &mut self.meter);
-                entry.rest(self.now.exact, &self.config);
+                entry.mark_idle(self.now.exact, &self.config);
                 self.reserve.park(entry);
             }
             Place::Check => {
@@ -265,7 +268,7 @@ impl<H: Host> Core<H> {
             draining: self.inventory.drain() > 0,
             someone_waits: !self.waiters.is_empty(),
             at_ceiling: circulating > lendable || (circulating == lendable && !circulates()),
-            invalidated: !self.epoch.is_valid(entry.identity().born),
+            invalidated: !self.epoch.is_valid(entry.identity().connect_epoch),
             expired: entry.is_expired(now),
             used_up: entry.is_used_up(),
             suspect: entry.epoch() != self.epoch.number(),
@@ -317,13 +320,14 @@ impl<H: Host> Core<H> {
         }
     }
 
-    /// One dead connection puts all others in doubt.
+    /// After one connection has died, every other needs a check before it is lent.
     pub(super) fn on_death(&mut self) {
         self.connector.on_death(self.now.exact);
         self.begin_epoch(false);
     }
 
-    /// Voids what is known of every connection's health, and deals with the idle ones now.
+    /// Makes every connection unverified. The idle ones are checked or closed now, and the lent
+    /// ones as they return.
     pub(super) fn begin_epoch(&mut self, invalidate: bool) {
         self.epoch.advance(self.now.exact, invalidate);
         self.circulation.set_epoch(self.epoch.number());

@@ -11,9 +11,9 @@ use super::{Host, Now, Slot};
 use crate::insight::{Event, Holder, Holders, Meter};
 use crate::policy::Time;
 
-/// A larger pool's errors share a summary of its holders for a while, so that they cost no more.
+/// A pool with more connections caches the summary of its holders, so that its errors stay cheap.
 const SMALL_POOL: usize = 32;
-/// For how long, per connection.
+/// How long the cached summary is used, for each connection in the pool.
 const SUMMARY_LIFE: Duration = Duration::from_micros(20);
 
 pub(super) struct Loans<H: Host> {
@@ -93,14 +93,8 @@ impl<H: Host> Loans<H> {
         let untimed = record.count_untimed(record.metadata.loans_ended() - 1, meter);
         record.counted += 1;
         let is_known = hold.exact.is_some() || hold.rough >= ROUGHNESS;
-        meter.on_holds(
-            if is_known {
-                hold.length()
-            } else {
-                record.sample
-            },
-            1,
-        );
+        let length = is_known.then(|| hold.length());
+        meter.on_holds(length.unwrap_or(record.sample), 1);
         if self.long_hold.is_some_and(|long| hold.rough >= long) {
             let holder = record.metadata.holder_for(hold.length());
             record.report_long(holder, events);
@@ -115,7 +109,7 @@ impl<H: Host> Loans<H> {
         record.count_untimed(record.metadata.loans_ended(), meter);
     }
 
-    /// Does so for all. Returns how often they have been lent.
+    /// As [`collect`](Self::collect) for every connection. Returns how often they have been lent.
     pub(super) fn collect_all(&mut self, meter: &mut Meter) -> u64 {
         let collect = |record: &mut Record<H>| {
             record.count_untimed(record.metadata.loans_ended(), meter);
@@ -167,8 +161,8 @@ impl<H: Host> Loans<H> {
     }
 
     /// The epoch in which the newest connection's connect began.
-    pub(super) fn last_born(&self) -> Option<u64> {
+    pub(super) fn newest_connect_epoch(&self) -> Option<u64> {
         let (_, newest) = self.records.last_key_value()?;
-        Some(newest.metadata.identity.born)
+        Some(newest.metadata.identity.connect_epoch)
     }
 }

@@ -79,16 +79,17 @@ pub(crate) struct Request<H: Host> {
     pub(crate) caller: Caller,
     /// How many callers, this one included, may queue behind borrowers.
     pub(crate) max_waiters: usize,
-    /// Its earlier ticket, if the connection that it got was dead. It keeps that place.
+    /// The caller's earlier ticket, if it was lent a dead connection. It keeps its place in the
+    /// queue.
     pub(crate) retry_of: Option<Ticket>,
     pub(crate) rejected: Option<Rejected<H>>,
 }
 
 /// A connection that a caller could not use.
 pub(crate) enum Rejected<H: Host> {
-    /// It took it from the idle queue, but may not have it without a ping.
+    /// It came from the idle queue, but needs a ping before it can be lent.
     Unverified(Box<Entry<H>>),
-    /// It was lent it, but it does not look alive.
+    /// It was lent, but failed the manager's `looks_alive`.
     Dead(Box<Entry<H>>),
 }
 
@@ -135,7 +136,8 @@ impl<H: Host> Core<H> {
         self.step_as(now, is_return, |core| core.admit(request))
     }
 
-    /// After any reason but [`Wake::Woken`], the waiter's answer is on its way.
+    /// A waiter woke without an answer. If it timed out or was cancelled, it is answered by the end
+    /// of this step.
     pub(crate) fn poll(&mut self, now: Now, ticket: Ticket, reason: Wake) {
         self.step(now, |core| core.on_wake(ticket, reason));
     }
@@ -149,7 +151,7 @@ impl<H: Host> Core<H> {
         self.step(now, |core| core.on_return(entry, how));
     }
 
-    /// Follows [`Unfinished::Late`].
+    /// Completes a return that ended with [`Unfinished::Late`].
     pub(crate) fn late_return(&mut self, now: Now, overflow: Option<Box<Entry<H>>>) {
         self.step(now, |core| {
             core.put_away_unused(overflow);
@@ -171,7 +173,7 @@ impl<H: Host> Core<H> {
         self.step(now, |core| core.on_outcome(slot, outcome));
     }
 
-    /// Follows [`Effects::prompts`].
+    /// Acts on the shared limit's state, for a pool that was named in [`Effects::prompts`].
     pub(crate) fn prompt(&mut self, now: Now) {
         self.step(now, |core| {
             core.share.iter_mut().for_each(|share| share.on_prompt())
@@ -202,7 +204,7 @@ impl<H: Host> Core<H> {
             let long_held = core.loans.watch(now, core.sizer.long_hold(), events);
             let load = core.load();
             if let Some(size) = core.sizer.on_tick(now.exact, &load, long_held) {
-                // The sizer's size leaves these out.
+                // The sizer does not count connections that are resetting or opening.
                 core.inventory.cut_to(size + load.resetting + load.opening);
             }
         });
@@ -274,9 +276,9 @@ impl<H: Host> Core<H> {
         self.step_as(now, true, event)
     }
 
-    /// A step that brings no connection has nothing to offer to a shared limit.
-    fn step_as<R>(&mut self, now: Now, may_bring: bool, event: impl FnOnce(&mut Self) -> R) -> R {
-        if let Some(share) = self.share.as_mut().filter(|_| may_bring) {
+    /// Only a step that `may_free` a connection needs to ask whether a shared limit wants one.
+    fn step_as<R>(&mut self, now: Now, may_free: bool, event: impl FnOnce(&mut Self) -> R) -> R {
+        if let Some(share) = self.share.as_mut().filter(|_| may_free) {
             share.on_change();
         }
         self.now = now;
@@ -288,13 +290,14 @@ impl<H: Host> Core<H> {
         result
     }
 
-    /// Each stage can make work only for later ones.
+    /// Does all that the new state calls for. One pass is enough, since each stage makes work only
+    /// for later ones.
     fn settle(&mut self) {
         self.pay_drain();
         self.serve(None);
         self.offer_idle_connections();
         self.start_resets();
-        // A waiter that is about to find a connection needs nothing new. Its own step comes soon.
+        // While a woken waiter is on its way to an idle connection, its own step will do this.
         if !self.waiters.is_fetching(self.now.exact) {
             self.supply_waiters();
             self.refuse_impatient();

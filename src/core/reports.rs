@@ -33,8 +33,8 @@ impl<H: Host> Core<H> {
         }
     }
 
-    /// A failed readiness probe keeps callers away, so it must be able to end the failure itself:
-    /// this starts the connect that a caller would. Wrong credentials are not tried unasked.
+    /// After a failed readiness probe no caller comes, so none would find the server back. This
+    /// therefore starts a connect itself, unless the failure is permanent.
     pub(crate) fn diagnose(&mut self, now: Now) -> Diagnosis {
         self.step(now, |core| {
             core.loans.collect_all(&mut core.meter);
@@ -70,9 +70,9 @@ impl<H: Host> Core<H> {
         (held, held - slots[Phase::Circulating] - slots.stuck())
     }
 
-    /// Whether a new pool would do as well as this one. A recent failure is worth remembering,
-    /// since it paces the next connects.
-    pub(crate) fn is_blank(&self, now: Now) -> bool {
+    /// Whether nothing is lost by replacing this pool with a new one. After a recent failure its
+    /// back-off would be.
+    pub(crate) fn is_disposable(&self, now: Now) -> bool {
         let is_empty = self.inventory.held() == 0 && !self.calls.are_under_way();
         is_empty && (self.closed || !self.connector.has_failed_lately(now.exact))
     }
@@ -131,7 +131,7 @@ impl<H: Host> Core<H> {
             Cause::Throttled
         } else if slots.open() >= slots.max() {
             Cause::Checking
-        } else if refusal == Some(Refusal::Hoarding) {
+        } else if refusal == Some(Refusal::HalfUnusable) {
             Cause::Stuck
         } else if refusal.is_some_and(Refusal::blames_limit) {
             Cause::SharedLimit
@@ -156,7 +156,8 @@ impl<H: Host> Core<H> {
             at_limit: self.found_limit_full(),
             lacks_threads: self.connector.lacks_threads() && calls.are_under_way(),
             failure: self.connector.failure(),
-            connects_hang: calls.longest_connect(self.now.exact) >= Some(calls.connect_patience()),
+            connects_hang: calls.longest_connect(self.now.exact)
+                >= Some(calls.connect_slow_after()),
             pings_hang: calls.checks().stalled + calls.resets().stalled + calls.closes().stalled
                 > 0,
             long_hold: self.config.long_hold,

@@ -49,7 +49,7 @@ impl<H: Host> Reserve<H> {
         self.take(self.by_idleness.first()?.1)
     }
 
-    /// When that was.
+    /// Since when the longest-idle one has been idle.
     pub(super) fn idle_since(&self) -> Option<Time> {
         self.by_idleness.first().map(|&(since, _)| since)
     }

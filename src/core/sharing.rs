@@ -2,7 +2,7 @@
 //!
 //! It gives up an idle connection once that has been idle for as long as a connect takes. It gives
 //! up a busy one as it returns, to a pool that has none or at least two fewer. That connection must
-//! have served for twenty connects' time, so that busy pools spend little of theirs trading.
+//! have been open for twenty times as long, so that busy pools spend little time reconnecting.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ const STARVING: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Refusal {
     /// Its own connects and stuck calls hold half of the limit.
-    Hoarding,
+    HalfUnusable,
     /// Its connects hang, and pools like it hold half of the limit.
     Hanging,
     /// None is free, but one may come from a close or an idle connection.
@@ -43,18 +43,18 @@ pub(crate) struct Membership<H: Host> {
     peer: H::Peer,
     member: Member,
     name: Arc<str>,
-    /// As the ledger has it.
-    told: Account,
-    /// The need that the pool met with in this step, or between steps in the last.
+    /// The pool's account as the ledger has it.
+    reported: Account,
+    /// The pool's unmet need for a slot, as of the current or the last step.
     need: Option<Need>,
-    /// Why it then got no slot.
+    /// Why that need was not met.
     refused: Option<Refusal>,
     /// Whether its last request for a slot found the limit full, however long ago.
     found_full: bool,
-    /// Whether to look at the ledger's demand in this step.
-    must_look: bool,
+    /// Whether this step must offer idle connections to the other pools.
+    must_offer: bool,
     /// When a connection that it has declined to give up will have been idle for long enough.
-    look_at: Time,
+    offer_at: Time,
     /// When it last got a slot, or served a waiter.
     last_progress: Time,
 }
@@ -66,23 +66,23 @@ impl<H: Host> Membership<H> {
             limit,
             peer,
             name,
-            told: Account::default(),
+            reported: Account::default(),
             need: None,
             refused: None,
             found_full: false,
-            must_look: false,
-            look_at: Time::NEVER,
+            must_offer: false,
+            offer_at: Time::NEVER,
             last_progress: Time::ZERO,
         }
     }
 
     pub(super) fn on_prompt(&mut self) {
-        self.must_look = true;
+        self.must_offer = true;
     }
 
     /// A connection may have become idle, or been so for long enough.
     pub(super) fn on_change(&mut self) {
-        self.must_look |= self.told.watching;
+        self.must_offer |= self.reported.watching;
     }
 
     pub(super) fn on_progress(&mut self, now: Time) {
@@ -90,14 +90,14 @@ impl<H: Host> Membership<H> {
     }
 
     pub(super) fn next_deadline(&self) -> Time {
-        self.look_at
+        self.offer_at
     }
 
     pub(super) fn status(&self) -> LimitStatus {
         H::with_ledger(&self.limit, |ledger| ledger.status())
     }
 
-    /// Brings the ledger up to date, and lets `decide` change the account in the same breath.
+    /// Brings the ledger up to date, and lets `decide` change the account under the same lock.
     fn visit<R>(
         &mut self,
         mut account: Account,
@@ -106,13 +106,13 @@ impl<H: Host> Membership<H> {
     ) -> R {
         H::with_ledger(&self.limit, |ledger| {
             ledger.update(self.member, account, &self.peer, &self.name);
-            self.told = account;
+            self.reported = account;
             let decision = decide(ledger, &mut account);
-            if account != self.told {
+            if account != self.reported {
                 ledger.update(self.member, account, &self.peer, &self.name);
-                self.told = account;
+                self.reported = account;
             }
-            // Only the last visit of a step has the last word.
+            // The prompts from an earlier visit in this step are out of date.
             prompts.clear();
             prompts.extend(ledger.prompts());
             decision
@@ -131,7 +131,9 @@ impl<H: Host> Core<H> {
 
     /// Whether another pool may be owed a slot of this one's.
     pub(super) fn is_watching_limit(&self) -> bool {
-        self.share.as_ref().is_some_and(|share| share.told.watching)
+        self.share
+            .as_ref()
+            .is_some_and(|share| share.reported.watching)
     }
 
     fn can_give(&self) -> bool {
@@ -141,16 +143,16 @@ impl<H: Host> Core<H> {
     /// Whether a connect is slow now, or the last one failed slowly.
     fn connects_hang(&self) -> bool {
         let connects = self.calls.connects();
-        connects.all() > connects.prompt || self.connector.failed_slowly()
+        connects.all() > connects.on_time || self.connector.failed_slowly()
     }
 
     /// The pool as it is, with what it last said about giving.
     fn account(&self, share: &Membership<H>) -> Account {
-        let (slots, closes, told) = (&self.inventory, self.calls.closes(), share.told);
+        let (slots, closes, reported) = (&self.inventory, self.calls.closes(), share.reported);
         let can_give = self.can_give();
-        let idle_since = told
+        let idle_since = reported
             .idle_since
-            .or((!told.watching).then_some(self.now.exact));
+            .or((!reported.watching).then_some(self.now.exact));
         Account {
             held: slots.held(),
             staying: slots.staying(),
@@ -160,8 +162,8 @@ impl<H: Host> Core<H> {
             abandoned: slots.abandoned(),
             need: share.need,
             idle_since: idle_since.filter(|_| can_give),
-            declined: told.declined && can_give,
-            watching: told.watching && can_give,
+            declined: reported.declined && can_give,
+            watching: reported.watching && can_give,
         }
     }
 
@@ -190,20 +192,20 @@ impl<H: Host> Core<H> {
             } else {
                 account.staying
             };
-            let old = share.told.need.filter(|need| need.rank == rank);
+            let old = share.reported.need.filter(|need| need.rank == rank);
             let (since, hangs) = (old.map_or(now, |old| old.since), account.hangs);
             let need = Some(Need { rank, since, hangs });
             let prompts = &mut core.effects.prompts;
             share.refused = share.visit(Account { need, ..account }, prompts, |ledger, account| {
-                if ledger.is_hoarding(*account) {
+                if ledger.has_half_unusable(*account) {
                     account.need = None;
-                    return Some(Refusal::Hoarding);
+                    return Some(Refusal::HalfUnusable);
                 }
                 if ledger.is_held_back(member) {
                     return Some(Refusal::Hanging);
                 }
                 if !ledger.may_take(member) {
-                    return Some(match ledger.may_yield() {
+                    return Some(match ledger.may_free_a_slot() {
                         true => Refusal::NoneFree,
                         false => Refusal::AllLent,
                     });
@@ -212,7 +214,7 @@ impl<H: Host> Core<H> {
                 account.unusable += 1;
                 None
             });
-            share.need = share.told.need;
+            share.need = share.reported.need;
             share.found_full = share.refused.is_some_and(Refusal::blames_limit);
             if share.refused.is_none() {
                 share.on_progress(now);
@@ -233,12 +235,12 @@ impl<H: Host> Core<H> {
             let (tenure, opened) = (20 * core.connect_time(), entry.identity().opened);
             let gives = share.visit(account, &mut core.effects.prompts, |ledger, account| {
                 let due = match ledger.demand() {
-                    _ if ledger.knows_of_idler(member, now) => Time::NEVER,
+                    _ if ledger.has_longer_idle(member, now) => Time::NEVER,
                     Some(Demand::Excess) => now,
                     // The connection itself meets the pool's own need.
                     Some(Demand::Need(need)) if account.need == Some(need) => Time::NEVER,
                     Some(Demand::Need(need)) if account.staying >= need.rank + 2 => opened + tenure,
-                    // A pool with more to spare gets a while to come forward.
+                    // Wait a while, so that a pool with more connections can give first.
                     Some(Demand::Need(Need { rank: 0, since, .. })) => opened.max(since) + tenure,
                     _ => Time::NEVER,
                 };
@@ -256,7 +258,7 @@ impl<H: Host> Core<H> {
             // The rest of the step asks again for the slots that it wants.
             let need = share.need.take();
             share.refused = None;
-            if std::mem::take(&mut share.must_look) {
+            if std::mem::take(&mut share.must_offer) {
                 while core.offer_idlest(share, need) {}
             }
         });
@@ -271,18 +273,18 @@ impl<H: Host> Core<H> {
             }
             let account = core.account(share);
             if !account.watching {
-                share.look_at = Time::NEVER;
+                share.offer_at = Time::NEVER;
             }
-            if account != share.told {
+            if account != share.reported {
                 share.visit(account, &mut core.effects.prompts, |_, _| ());
             }
         });
     }
 
-    /// Returns whether it gave one up.
+    /// Closes the longest-idle connection if another pool is owed its slot. Returns whether it did.
     fn offer_idlest(&mut self, share: &mut Membership<H>, need: Option<Need>) -> bool {
-        // This bars returns, so any connection that it misses comes back under the lock. Waiters
-        // have just done the same, and what they have left in the idle queue is theirs.
+        // The flush bars returns, so a connection that it misses comes back under the lock. If
+        // callers wait, returns are barred already, and what is in the idle queue is for them.
         if self.waiters.is_empty() {
             let flushed = self.circulation.flush();
             self.put_away_unused(flushed);
@@ -295,7 +297,7 @@ impl<H: Host> Core<H> {
         let is_spare = self.waiters.is_empty() || self.headroom() == 0;
         let (can_give, connect_time) = (self.can_give(), self.connect_time());
         let idle_since = self.reserve.idle_since().filter(|_| is_spare && can_give);
-        let mut look_at = Time::NEVER;
+        let mut offer_at = Time::NEVER;
         let gives = share.visit(account, &mut self.effects.prompts, |ledger, account| {
             let demand = ledger.demand().filter(|_| can_give);
             (account.watching, account.declined) = (demand.is_some(), false);
@@ -304,12 +306,12 @@ impl<H: Host> Core<H> {
                 return false;
             };
             if now < idle_since + connect_time && demand != Demand::Excess {
-                (account.declined, look_at) = (true, idle_since + connect_time);
+                (account.declined, offer_at) = (true, idle_since + connect_time);
                 return false;
             }
-            give_if(!ledger.knows_of_idler(member, idle_since), account)
+            give_if(!ledger.has_longer_idle(member, idle_since), account)
         });
-        share.look_at = look_at;
+        share.offer_at = offer_at;
         if gives {
             self.inventory.cut_to(account.staying - 1);
             let entry = self.reserve.take_idlest().expect("one is idle");
@@ -324,7 +326,7 @@ impl<H: Host> Core<H> {
     }
 }
 
-/// Books the close at once, so that no other pool meets the same demand.
+/// Counts the close in the ledger at once, so that no other pool meets the same demand.
 fn give_if(gives: bool, account: &mut Account) -> bool {
     account.closing += usize::from(gives);
     gives

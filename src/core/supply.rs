@@ -12,8 +12,9 @@ use crate::error::Fault;
 use crate::insight::{Call, CloseReason, Event};
 use crate::manager::Failure;
 
-/// For this long after a death, the death of a connection that it put in doubt starts no new round
-/// of checks. Otherwise replacements would condemn each other for ever if every ping fails.
+/// A death starts a round of checks. A check that is part of it, and starts within this time,
+/// begins no new round if it fails. Otherwise a server that fails every ping would cause endless
+/// rounds.
 const ONE_INCIDENT: Duration = Duration::from_secs(1);
 
 /// Starting calls.
@@ -35,7 +36,7 @@ impl<H: Host> Core<H> {
         if self.waiters.is_empty() {
             return;
         }
-        if self.is_hopeless() {
+        if self.is_waiting_pointless() {
             return self.fail_waiters();
         }
         self.inventory.cancel_drain();
@@ -43,7 +44,7 @@ impl<H: Host> Core<H> {
         let started = self.connect(wanted, Priority::Urgent, self.waiters.len());
 
         let needed = self.waiters.len().min(self.headroom());
-        while self.calls.checks().prompt < needed && self.calls.may_check(Priority::Urgent) {
+        while self.calls.checks().on_time < needed && self.calls.may_check(Priority::Urgent) {
             let queued = self.calls.withdraw_check();
             let Some(entry) = queued.or_else(|| self.reserve.take_freshest()) else {
                 break;
@@ -51,13 +52,14 @@ impl<H: Host> Core<H> {
             self.start_check(entry, Priority::Urgent);
         }
         // A close frees a slot for a connect.
-        while self.calls.closes().prompt < wanted - started && self.start_close(Priority::Urgent) {}
+        while self.calls.closes().on_time < wanted - started && self.start_close(Priority::Urgent) {
+        }
     }
 
     fn connects_for_waiters(&mut self) -> usize {
         let (mut load, resets) = (self.load(), self.calls.resets());
         load.resetting -= resets.slow + resets.stalled;
-        let mut on_their_way = self.calls.connects().prompt;
+        let mut on_their_way = self.calls.connects().on_time;
         if self.calls.checks_are_failing() {
             load.idle = 0;
         } else {
@@ -67,15 +69,15 @@ impl<H: Host> Core<H> {
         (self.sizer).connects(self.now.exact, &load, unserved, self.calls.usual_connect())
     }
 
-    /// How many connections are a prompt check away from a loan.
+    /// How many connections need only a check, and one that is not slow, before they can be lent.
     fn checkable(&self) -> usize {
-        self.calls.checks().prompt + self.calls.queued_checks() + self.reserve.len()
+        self.calls.checks().on_time + self.calls.queued_checks() + self.reserve.len()
     }
 
-    /// Callers with short timeouts leave before pressure can build, so one who gives up with
-    /// nothing on its way grows the pool by itself.
+    /// Callers with short timeouts leave before pressure can build. So when one times out with no
+    /// connect or check under way, the pool opens a connection for the next.
     pub(super) fn supply_the_next_caller(&mut self) {
-        if self.calls.connects().prompt + self.checkable() == 0 && self.headroom() > 0 {
+        if self.calls.connects().on_time + self.checkable() == 0 && self.headroom() > 0 {
             self.sizer.on_give_up(&self.load());
             self.connect(1, Priority::Urgent, 1);
         }
@@ -102,7 +104,7 @@ impl<H: Host> Core<H> {
     pub(super) fn connect(&mut self, wanted: usize, priority: Priority, waiting: usize) -> usize {
         let (connects, now) = (self.calls.connects(), self.now.exact);
         let most = self.config.tuning.connects_in_flight.unwrap_or(usize::MAX);
-        let allowed = (self.connector.pace(wanted, connects.prompt, waiting, now))
+        let allowed = (self.connector.pace(wanted, connects.on_time, waiting, now))
             .min(most.saturating_sub(connects.all()))
             .min(self.calls.free_workers(priority));
         for started in 0..allowed {
@@ -125,7 +127,7 @@ impl<H: Host> Core<H> {
         self.start(slot, Kind::Check(call), priority, task);
     }
 
-    /// Returns whether there was one, and a worker for it.
+    /// Starts a queued close. Returns `false` if there is none, or no worker for it.
     fn start_close(&mut self, priority: Priority) -> bool {
         let next = self.calls.next_close(priority);
         next.map(|(slot, conn)| self.start(slot, Kind::Close, priority, Task::Close(conn)))
@@ -143,21 +145,23 @@ impl<H: Host> Core<H> {
             priority,
             started: now,
             epoch,
-            of_suspect: is_suspect && now < self.epoch.began() + ONE_INCIDENT,
+            follows_death: is_suspect && now < self.epoch.began() + ONE_INCIDENT,
         };
-        self.calls.start(slot, running, Stage::Prompt);
+        self.calls.start(slot, running, Stage::OnTime);
         self.effects.calls.push((slot, task));
     }
 
     /// Whether waiting is pointless: connects are paused, and nothing open can be lent again.
-    fn is_hopeless(&self) -> bool {
+    fn is_waiting_pointless(&self) -> bool {
         let fails = match self.connector.backing_off(self.now.exact) {
             Some(Failure::Permanent) => true,
             Some(Failure::Transient) => self.config.fail_fast,
             Some(Failure::ServerFull) | None => false,
         };
-        let is_valid = |born| self.epoch.is_valid(born);
-        fails && !(self.inventory.open() > 0 && self.loans.last_born().is_some_and(is_valid))
+        let is_valid = |epoch| self.epoch.is_valid(epoch);
+        fails
+            && !(self.inventory.open() > 0
+                && self.loans.newest_connect_epoch().is_some_and(is_valid))
     }
 
     /// How many callers can be served without waiting for a borrower.
@@ -183,7 +187,7 @@ impl<H: Host> Core<H> {
         }
         let took = self.now.exact - running.started;
         let passed = matches!(outcome, Outcome::Connected(..) | Outcome::Pinged(_));
-        self.calls.learn(running.kind, took, passed);
+        self.calls.record(running.kind, took, passed);
         match outcome {
             Outcome::Connected(conn, pool) => self.on_connected(slot, (conn, pool), running),
             Outcome::ConnectFailed(fault, kind) => {
@@ -239,7 +243,7 @@ impl<H: Host> Core<H> {
             slot,
             number: self.meter.counts.connects,
             opened: self.now.exact,
-            born: running.epoch,
+            connect_epoch: running.epoch,
         };
         let mut entry = Entry::new(conn, identity, &self.config, &mut self.rng);
         entry.verify(self.epoch.number(), self.now, &self.config, &mut self.rng);
@@ -262,7 +266,7 @@ impl<H: Host> Core<H> {
         let now = self.now.exact;
         self.meter.on_connect_failure();
         // A driver may give up a little before its timeout.
-        let slow_after = (self.calls.connect_patience()).min(self.config.connect_timeout / 2);
+        let slow_after = (self.calls.connect_slow_after()).min(self.config.connect_timeout / 2);
         let old = (self.connector).on_failure(fault, kind, started, now, slow_after);
         self.defer_drop(old);
         if kind == Failure::Transient {
@@ -271,7 +275,7 @@ impl<H: Host> Core<H> {
     }
 
     pub(super) fn on_transient_failure(&mut self, timed_out: bool) {
-        // With nothing to show that the server exists, a wrong address is likelier than an outage.
+        // If no connect has ever succeeded, a wrong address is likelier than an outage.
         let doubtful = !self.connector.has_connected() && !timed_out;
         if doubtful || self.config.fail_fast {
             self.fail_waiters();
@@ -289,7 +293,7 @@ impl<H: Host> Core<H> {
     }
 
     fn on_ping_failed(&mut self, running: Running) {
-        if !running.of_suspect {
+        if !running.follows_death {
             self.on_death();
         }
     }

@@ -3,8 +3,8 @@
 //! Waiters are served in order. But a connection that is handed to a sleeper is useless until that
 //! thread runs, so strict order would cost a context switch for every checkout. Newcomers may
 //! therefore overtake while the oldest waiter has waited under 1 ms, and for 100 µs after a waiter
-//! was last served. Meanwhile the oldest is woken to compete with them. Beside a long hold a context
-//! switch costs little, so the second allowance is only for pools with short ones.
+//! was last served. Meanwhile the oldest is woken to compete with them. Beside a long hold a
+//! context switch costs little, so the second allowance is only for pools with short ones.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -120,7 +120,7 @@ impl<W: Clone> Waiters<W> {
         self.woken.take_if(|woken| *woken == ticket);
     }
 
-    /// Whether idle connections can be left where they are, since a waiter is about to look.
+    /// Whether a woken waiter is on its way to the idle queue, so connections can be left there.
     pub(super) fn is_fetching(&self, now: Time) -> bool {
         self.woken.is_some() && now < self.overtake_until()
     }

@@ -30,12 +30,15 @@ impl<M: Manager> Engine<M> {
         terms: impl FnOnce() -> Terms<'a>,
     ) -> Result<Box<Entry<M>>, Error<M::Error>> {
         let found = core::try_checkout(&*self.idle, &SystemClock, caller);
-        let alive = found.and_then(|entry| self.look_at(entry).map_err(Some));
+        let alive = found.and_then(|entry| self.keep_if_alive(entry).map_err(Some));
         alive.or_else(|rejected| self.get_locked(rejected, caller, &terms()))
     }
 
     #[inline]
-    fn look_at(&self, mut entry: Box<Entry<M>>) -> Result<Box<Entry<M>>, Rejected<Threads<M>>> {
+    fn keep_if_alive(
+        &self,
+        mut entry: Box<Entry<M>>,
+    ) -> Result<Box<Entry<M>>, Rejected<Threads<M>>> {
         let timeout = self.config.check_timeout;
         match catch(|| self.manager.looks_alive(&mut entry.conn, timeout)) {
             Some(true) => Ok(entry),
@@ -69,7 +72,7 @@ impl<M: Manager> Engine<M> {
             if loan.just_verified {
                 return Ok(loan.entry);
             }
-            match self.look_at(loan.entry) {
+            match self.keep_if_alive(loan.entry) {
                 Ok(entry) => return Ok(entry),
                 Err(dead) => (rejected, retry_of) = (Some(dead), Some(ticket)),
             }
@@ -133,8 +136,8 @@ impl<M: Manager> Engine<M> {
     }
 }
 
-/// The ways in which a loan ends. Each first clones the metadata: once the entry is in the pool it
-/// is another thread's, and so is its way to the engine.
+/// The ways in which a loan ends. Each first clones the metadata to keep the engine alive, because
+/// another thread may close the entry as soon as it is back in the pool.
 impl<M: Manager> Entry<M> {
     #[inline]
     pub(crate) fn release(mut self: Box<Self>) {

@@ -3,8 +3,8 @@
 //! The core sets the gate and then takes; a borrower puts and then reads the gate. One of them
 //! always sees the other:
 //!
-//! - In a lane, both swap the same cell. If the return's swap is first, the look finds the
-//!   connection. If the look's is first, the return acquires it, and with it the barred gate.
+//! - In a lane, both swap the same cell. If the return's swap is first, the core finds the
+//!   connection. If the core's is first, the return synchronises with it and sees the barred gate.
 //! - In the channel, each has a `SeqCst` fence between its write and its read.
 
 use crate::core::{Entry, Gate, Host, IdleQueue};

@@ -46,7 +46,8 @@ impl<M: Manager> Engine<M> {
                 catch(|| manager.close(conn, timeout));
                 return Outcome::Closed;
             }
-            // A short program drops its pool right after its connection, and waits for this.
+            // Skipped, since a short program drops its pool right after a loan and would wait for
+            // it.
             Task::Check(entry) | Task::Reset(entry) if self.closed.load() => (Ok(()), entry),
             Task::Check(mut entry) => (guarded(|| manager.check(&mut entry.conn, timeout)), entry),
             Task::Reset(mut entry) => (guarded(|| manager.reset(&mut entry.conn, timeout)), entry),

@@ -68,7 +68,8 @@ impl Clock for SystemClock {
     }
 }
 
-/// The exact clock is read second, so that a pause between the reads errs on the safe side.
+/// The exact clock is read second. A pause between the reads then makes a connection count as fresh
+/// for less long, and never for longer.
 fn now() -> Now {
     let rough = sync::rough_now();
     let exact = sync::now();
@@ -131,18 +132,21 @@ impl<M: Manager> Engine<M> {
         })
     }
 
+    /// Runs one step of the core.
     fn step<R>(self: &Arc<Self>, step: impl FnOnce(&mut Core<Threads<M>>, Now) -> R) -> R {
         self.locked(|state, now| step(&mut state.core, now))
     }
 
+    /// Changes the state, carries out the effects, and prompts the pools that share the limit.
     fn locked<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<M>, Now) -> R) -> R {
-        let (result, prompts) = self.locked_alone(change);
+        let (result, prompts) = self.locked_without_prompting(change);
         prompt_all(prompts);
         result
     }
 
-    /// Returns the other pools that are yet to be prompted.
-    fn locked_alone<R>(
+    /// As [`locked`](Self::locked), but returns the pools to prompt, so that prompts do not
+    /// recurse.
+    fn locked_without_prompting<R>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut State<M>, Now) -> R,
     ) -> (R, Prompts) {
@@ -156,7 +160,9 @@ impl<M: Manager> Engine<M> {
         (result, prompts)
     }
 
-    /// A worker that cannot start another tells no pool, so one that must explain itself asks.
+    /// Finds out whether jobs are waiting for a thread that will not start. A worker that fails to
+    /// start another tells no pool, so a pool calls this before it reports a timeout or a
+    /// diagnosis.
     fn check_threads(self: &Arc<Self>) {
         if let Err(error) = self.runtime.submit(Vec::new()) {
             self.step(|core, now| core.no_thread(now, error));
@@ -241,8 +247,8 @@ impl<M: Manager> Engine<M> {
         self.status()
     }
 
-    pub(crate) fn is_blank(&self) -> bool {
-        self.state.lock().core.is_blank(now())
+    pub(crate) fn is_disposable(&self) -> bool {
+        self.state.lock().core.is_disposable(now())
     }
 
     /// As [`close`](Self::close), but does not wait for lent connections.
@@ -301,10 +307,9 @@ type Prompts = Vec<Weak<dyn Peer>>;
 impl<M: Manager> Peer for Engine<M> {
     fn prompt(self: Arc<Self>) -> Prompts {
         let handle = Handle(Some(self));
-        (handle
-            .engine()
-            .locked_alone(|state, now| state.core.prompt(now)))
-        .1
+        let engine = handle.engine();
+        let ((), prompts) = engine.locked_without_prompting(|state, now| state.core.prompt(now));
+        prompts
     }
 }
 

@@ -6,13 +6,13 @@ use super::Time;
 use crate::manager::Failure;
 
 /// The longest pause between transient failures while a caller waits.
-const IMPATIENT: Duration = Duration::from_millis(400);
+const LONGEST_FOR_CALLERS: Duration = Duration::from_millis(400);
 
 /// Paces connects. Until one succeeds, at first and after any failure, they go one at a time.
 #[derive(Debug)]
 pub(crate) struct Backoff {
     has_connected: bool,
-    /// Whether the server and the credentials of now have been tried with success.
+    /// Whether a connect has succeeded since the last [`clear`](Self::clear).
     trusted: bool,
     streak: Option<Streak>,
     rng: fastrand::Rng,
@@ -41,7 +41,7 @@ impl Backoff {
     /// Counts the success of an attempt that began at `started`.
     pub(crate) fn on_success(&mut self, started: Time) {
         (self.has_connected, self.trusted) = (true, true);
-        // One that raced a refused attempt took the server's last place: it is still full.
+        // A success that began before the last refusal does not show that the server has room now.
         self.streak = (self.streak).filter(|s| s.kind == Failure::ServerFull && started < s.last);
     }
 
@@ -104,7 +104,7 @@ impl Backoff {
         };
         let pause = match (streak.kind, waiting) {
             (Failure::ServerFull, 0) => return Time::NEVER,
-            (Failure::Transient, 1..) => streak.pause.min(IMPATIENT),
+            (Failure::Transient, 1..) => streak.pause.min(LONGEST_FOR_CALLERS),
             _ => streak.pause,
         };
         streak.last + pause.mul_f64(streak.jitter)

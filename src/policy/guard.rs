@@ -23,7 +23,7 @@ const LONGEST_REST: u32 = 100;
 /// More connections pay if throughput grows by this power of their number: 6% for half as many
 /// again. Where the server's curve has no knee, at least this share of throughput is lost.
 const MIN_GAIN: f64 = 0.15;
-/// For this long after the pool has grown, the quick loans from before would flatter its new size.
+/// For this long after the pool has grown, quick loans from before would inflate its throughput.
 const AFTER_GROWTH: Duration = Duration::from_millis(100);
 /// The longest that a ceiling stands while no connection returns.
 const LONGEST_STALL: Duration = Duration::from_millis(250);
@@ -45,7 +45,7 @@ pub(super) struct Guard {
     lost_raise: Loss,
     /// The rest after the last cut, in multiples of its length.
     rest: u32,
-    /// Until then, the pool is not yet what it will be.
+    /// Until then the pool counts as growing, and nothing is measured.
     grown_at: Time,
     last_queued: Time,
     last_progress: Time,
@@ -186,9 +186,9 @@ impl Guard {
         let may_raise = self.is_limiting() && has_rested(&self.lost_raise, SHORTEST_REST);
         let cut = if self.is_limiting() && holds_doubled {
             Some(false)
-        } else if may_cut && (window.is_fair() || window.is_ripe()) {
+        } else if may_cut && (window.is_good_reference() || window.is_conclusive()) {
             Some(true)
-        } else if window.is_ripe() {
+        } else if window.is_conclusive() {
             may_raise.then_some(false)
         } else {
             return;
@@ -217,7 +217,7 @@ impl Guard {
             true => compare(&window, &self.reference),
             false => compare(&self.reference, &window),
         };
-        let Some(winner) = clear_winner.or(window.is_ripe().then_some(Winner::Higher)) else {
+        let Some(winner) = clear_winner.or(window.is_conclusive().then_some(Winner::Higher)) else {
             return;
         };
         self.end_trial(now, winner);
@@ -260,7 +260,7 @@ impl Guard {
     fn move_to(&mut self, ceiling: usize) {
         let ceiling = ceiling.clamp(self.min, self.max);
         let moved = std::mem::replace(&mut self.ceiling, ceiling) != ceiling;
-        // Most of a round of loans from before a move would blur the window.
+        // Skip most of the loans that began under the old ceiling.
         let settling = if moved {
             self.recorder.lent() * 7 / 10
         } else {

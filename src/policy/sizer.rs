@@ -70,7 +70,7 @@ impl Sizer {
         self.sample_pressure(now, load);
     }
 
-    /// A loan of `held` ended, and `count` have since its connection was last heard of.
+    /// A loan of `held` ended. With those that ended without the lock, it stands for `count` loans.
     pub(crate) fn on_return(&mut self, now: Time, held: Duration, count: u64, load: &Load) {
         let long_hold = self.long_hold();
         if held > long_hold {
@@ -158,7 +158,7 @@ impl Sizer {
             return 0;
         }
         self.pressure.decay(now, load.oldest_wait);
-        // Connects that the pool no longer counts on must not stand in the way of new ones.
+        // Slow connects are left out, so that they do not stand in the way of new ones.
         let opening = load.opening.min(load.waiting.saturating_sub(unserved));
         // With more connections in release pings than callers waiting, the pings are the cause.
         let limit = if self.is_pressed() || load.waiting < load.resetting {
@@ -167,7 +167,8 @@ impl Sizer {
             self.lendable().min(self.target)
         };
         let room = limit.saturating_sub(load.size() + opening);
-        // A borrower that outruns its resets would otherwise get a connect for every loan.
+        // Otherwise a thread that borrows faster than resets end would get a connect for every
+        // loan.
         let useful = (2 * (load.lent + load.waiting) + 1).saturating_sub(load.busy() + opening);
         let pace = match self.sizing.tuning.connects_in_flight {
             Some(most) => most.saturating_sub(load.opening),

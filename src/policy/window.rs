@@ -25,12 +25,12 @@ impl Window {
     }
 
     /// Whether it is good enough to compare a cut with.
-    pub(super) fn is_fair(&self) -> bool {
+    pub(super) fn is_good_reference(&self) -> bool {
         self.noise() < 0.1
     }
 
     /// Whether it can show a small effect, or has taken too long to wait for one.
-    pub(super) fn is_ripe(&self) -> bool {
+    pub(super) fn is_conclusive(&self) -> bool {
         self.noise() < 0.06 || self.elapsed >= 1.5
     }
 
@@ -59,7 +59,7 @@ impl Window {
     /// The relative standard error of the throughput.
     pub(super) fn noise(&self) -> f64 {
         let relative_variance = self.returns * self.held_squared / self.held.powi(2) - 1.0;
-        // Equal holds are no proof against noise: returns come in rounds.
+        // Even equal holds give a noisy count, since their returns come in bunches.
         (relative_variance.max(1.0) / self.returns).sqrt()
     }
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use crate::sync::{self, Mutex, MutexGuard, Parker};
 
-/// A call that may block. It returns its bookkeeping, which must not: the worker counts as free
-/// during it, so work that follows from a call needs no second thread.
+/// A call that may block. It returns its bookkeeping, which must not block: the worker already
+/// counts as free while it runs that, so a job that follows from a call needs no second thread.
 pub(crate) type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 
 pub(crate) struct Workers {
@@ -27,7 +27,8 @@ pub(crate) struct Workers {
 struct Roster {
     jobs: VecDeque<Job>,
     free: usize,
-    /// By thread number. The last to park is the first to wake: its cache is warm, and the others get to retire.
+    /// Each with its thread number. The last to park is the first to wake: its cache is warm, and
+    /// the others get to retire.
     parked: Vec<(usize, Parker)>,
 }
 
@@ -43,11 +44,11 @@ impl Workers {
     pub(crate) fn submit(self: &Arc<Self>, jobs: Vec<Job>) -> io::Result<()> {
         let mut roster = self.roster.lock();
         roster.jobs.extend(jobs);
-        self.staff(roster)
+        self.find_worker(roster)
     }
 
     /// Wakes or starts a worker if jobs are queued and none is free.
-    fn staff(self: &Arc<Self>, mut roster: MutexGuard<'_, Roster>) -> io::Result<()> {
+    fn find_worker(self: &Arc<Self>, mut roster: MutexGuard<'_, Roster>) -> io::Result<()> {
         if roster.jobs.is_empty() || roster.free > 0 {
             return Ok(());
         }
@@ -82,7 +83,7 @@ impl Workers {
         loop {
             roster.free -= 1;
             if let Some(job) = roster.jobs.pop_front() {
-                let _ = self.staff(roster);
+                let _ = self.find_worker(roster);
                 return Some(job);
             }
             roster.parked.push((me, parker.clone()));
