@@ -28,6 +28,8 @@ struct Server {
     close: Duration,
     /// Has r2d2 close each connection as it returns, its only way to make room for another pool.
     single_use: bool,
+    /// Whether ebbpool keeps its default of a ping after a second. r2d2 sends none.
+    pings: bool,
 }
 
 struct Connection(Server);
@@ -46,6 +48,7 @@ impl Server {
             connect: Duration::ZERO,
             close: Duration::ZERO,
             single_use: false,
+            pings: true,
         }
     }
 
@@ -58,7 +61,10 @@ impl Server {
 
     fn ebbpool(self) -> KeyedPool<String, Self> {
         KeyedPool::new(&Limit::new(self.room.load(Relaxed)), move |_| {
-            let builder = Pool::builder(self.clone());
+            let builder = match self.pings {
+                true => Pool::builder(self.clone()),
+                false => Pool::builder(self.clone()).check_after(Duration::MAX),
+            };
             builder.max_size(MAX_SIZE).acquire_timeout(TIMEOUT)
         })
     }
@@ -137,9 +143,14 @@ impl R2d2Map {
 
 /// Keys come at random, and there is room for every connection.
 fn borrow_by_key(criterion: &mut Criterion) {
-    for (keys, threads) in [(10, 1), (10, 8), (10_000, 1), (10_000, 8)] {
+    let shapes = [(10, true), (10_000, true), (10_000, false)];
+    for ((keys, pings), threads) in shapes.into_iter().flat_map(|s| [(s, 1), (s, 8)]) {
         let names = Vec::from_iter((0..keys).map(|key| format!("tenant-{key}")));
-        let server = || Server::with_room(keys * MAX_SIZE);
+        let server = || Server {
+            pings,
+            ..Server::with_room(keys * MAX_SIZE)
+        };
+        let note = if pings { "" } else { ", no pings" };
         let (ours, theirs) = (server().ebbpool(), server().r2d2(MAX_SIZE));
         let round = |borrow: &(dyn Fn(&str) + Sync)| {
             names.iter().for_each(|name| borrow(name));
@@ -149,7 +160,7 @@ fn borrow_by_key(criterion: &mut Criterion) {
         };
         compare(
             criterion,
-            &format!("borrow, {keys} keys, {threads} threads"),
+            &format!("borrow, {keys} keys, {threads} threads{note}"),
             &mut [
                 ("ebbpool", &mut || {
                     round(&|key| drop(black_box(ours.get(key).unwrap())))

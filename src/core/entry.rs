@@ -21,6 +21,8 @@ const JITTER: f64 = 0.25;
 const RESET_AFTER: Duration = Duration::from_millis(100);
 /// How many loans in a row are timed before only a sample is.
 const TIMED_IN_A_ROW: u64 = 64;
+/// How many of a connection's first loans are timed, however short they are.
+const ALWAYS_TIMED: u64 = 4;
 /// Timing a shorter loan could cost as much as the loan, so after one only a sample is timed.
 const TINY_HOLD: Duration = Duration::from_micros(5);
 
@@ -267,7 +269,7 @@ impl<H: Host> Entry<H> {
         self.idle_since = now;
         if let Some(start) = self.timed_from {
             let loans = self.metadata.loans_begun();
-            let is_tiny = now - start < TINY_HOLD && loans > TIMED_IN_A_ROW;
+            let is_tiny = now - start < TINY_HOLD && loans > ALWAYS_TIMED;
             let head_start = if is_tiny { 4 * TIMED_IN_A_ROW } else { 0 };
             let skip = match loans - self.loans_when_idle + head_start {
                 ..TIMED_IN_A_ROW => 0,

@@ -194,6 +194,20 @@ fn few_of_many_loans_are_timed_yet_they_stand_for_all() {
 }
 
 #[test]
+fn a_new_connection_times_few_of_its_loans_only_if_they_are_tiny() {
+    for (hold, expected) in [(MICRO, 4..10), (5 * MICRO, 60..61)] {
+        let (mut rig, mut timed) = (Rig::filled(sized(1, 1), 1), 0);
+        for _ in 0..60 {
+            rig.get();
+            timed += usize::from(!rig.loans[0].is_routine(rig.now));
+            rig.now = rig.now + hold;
+            rig.release(0, Release::Reuse);
+        }
+        assert!(expected.contains(&timed), "{timed} for {hold:?}");
+    }
+}
+
+#[test]
 fn a_large_pool_lists_its_holders_once_for_many_refusals() {
     let mut rig = Rig::new(Config {
         max_waiters: 0,
