@@ -88,6 +88,8 @@ pub(crate) struct Engine<M: Manager> {
     stepped: Condvar,
     /// Lets a worker skip a ping that has become pointless.
     closed: Gauge<bool>,
+    /// Whether the last reset was too short to have involved a server.
+    resets_are_quick: Gauge<bool>,
 }
 
 /// On cache lines of its own, so that steps do not slow the lock-free paths.
@@ -128,6 +130,7 @@ impl<M: Manager> Engine<M> {
                 state: Mutex::new(state),
                 stepped: Condvar::new(),
                 closed: Gauge::new(false),
+                resets_are_quick: Gauge::new(false),
             }
         })
     }
