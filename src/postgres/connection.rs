@@ -17,6 +17,10 @@ use super::{Cached, CancelToken, Transaction, TransactionBuilder};
 /// How long the definitions of custom types are trusted, and the kept plans that may use them.
 const DEFINITIONS_LAST: Duration = Duration::from_secs(4);
 
+/// How long a busy connection keeps buffers that a very large message made grow, in case another
+/// follows. Replacing it costs more than the message.
+const LARGE_BUFFERS_LAST: Duration = Duration::from_secs(10);
+
 /// A [`Client`] whose queries take one round trip. It derefs to that type for the other methods.
 pub struct Connection {
     pub(super) session: Session,
@@ -28,6 +32,7 @@ pub struct Connection {
     pub(super) was_interrupted: bool,
     fast_path: FastPath,
     definitions_expire: Instant,
+    large_buffers_expire: Option<Instant>,
 }
 
 impl Connection {
@@ -39,7 +44,17 @@ impl Connection {
             last_call: None,
             was_interrupted: false,
             definitions_expire: Instant::now() + DEFINITIONS_LAST,
+            large_buffers_expire: None,
         }
+    }
+
+    /// When to replace this connection for its memory, if a very large message made that grow.
+    pub(super) fn large_buffers_expire(&mut self) -> Option<Instant> {
+        let facts = &mut self.session.wire.lock().protocol.facts;
+        if std::mem::take(&mut facts.carried_large_message) {
+            self.large_buffers_expire = Some(Instant::now() + LARGE_BUFFERS_LAST);
+        }
+        self.large_buffers_expire
     }
 
     query_methods!(pub, Fresh, Self::__parts);

@@ -134,12 +134,12 @@ impl<T> PostgresManager<T> {
         if !(session.canceller).settle(timeout.saturating_sub(start.elapsed())) {
             return Err(Step::Retire.failed("a cancel request may still reach it"));
         }
-        if self.is_spent(session) {
+        if self.is_spent(session) || conn.large_buffers_expire().is_some() {
             return Err(Step::Retire.failed("it holds state or memory that no reset clears"));
         }
 
         let was_interrupted = std::mem::take(&mut conn.was_interrupted);
-        let is_open = session.wire.lock().protocol.is_in_transaction();
+        let is_open = conn.session.wire.lock().protocol.is_in_transaction();
         if is_open && (was_interrupted || self.policy.level != Reset::None) {
             if !was_interrupted {
                 self.report_abandoned_transaction(conn);
@@ -232,6 +232,7 @@ where
     }
 
     fn on_release(&self, conn: &mut Connection) -> Release {
+        let buffers_expire = conn.large_buffers_expire();
         let session = &mut conn.session;
         conn.was_interrupted = session.end_loan();
         let needs_worker = {
@@ -243,9 +244,9 @@ where
             Release::Broken
         } else if needs_worker || self.watch.is_due(session) {
             Release::Reset
-        } else if self.is_spent(session) {
+        } else if self.is_spent(session) || buffers_expire.is_some_and(|at| at <= Instant::now()) {
             Release::Retire
-        } else if conn.cleanup.is_empty() {
+        } else if conn.cleanup.is_empty() && buffers_expire.is_none() {
             Release::Reuse
         } else if session.traces().was_used && session.clean(&conn.cleanup).is_err() {
             Release::Broken

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::message::split_string;
 use crate::postgres::sql;
 
-/// The driver's buffers never shrink, so a session that carried a larger message is not kept.
+/// The driver's buffers never shrink, so a session that carried a larger message is replaced.
 const LARGE_MESSAGE: usize = 8 << 20;
 
 /// PostgreSQL reports about 15 parameters. These limits are for a peer that reports without end.
@@ -35,6 +35,8 @@ pub(crate) struct Facts {
     pub(crate) traces: Traces,
     /// The session works, but should not be lent again.
     pub(crate) is_spent: bool,
+    /// A very large message has passed since this was last cleared.
+    pub(crate) carried_large_message: bool,
     /// The server has said that it is closing the connection.
     pub(crate) is_ending: bool,
     /// The default isolation level may be above read committed.
@@ -77,7 +79,7 @@ impl Facts {
     }
 
     pub(super) fn note_size(&mut self, size: usize) {
-        self.is_spent |= size > LARGE_MESSAGE;
+        self.carried_large_message |= size > LARGE_MESSAGE;
     }
 
     /// Returns whether `sql` only reads, as far as its text shows.

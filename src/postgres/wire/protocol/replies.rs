@@ -54,7 +54,7 @@ impl Protocol {
             }
         }
         self.from_server = splitter;
-        self.dispatch();
+        self.dispatch_waiting();
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! What the wire does with each of the driver's requests.
 
-use bytes::BytesMut;
+use bytes::Buf;
 use postgres::error::SqlState;
 use postgres_protocol::message::backend::{
     CLOSE_COMPLETE_TAG, COMMAND_COMPLETE_TAG, PARSE_COMPLETE_TAG, ROW_DESCRIPTION_TAG,
@@ -28,32 +28,43 @@ impl Protocol {
     pub(in crate::postgres::wire) fn write(&mut self, bytes: &[u8]) {
         if self.status == Status::LoggingIn {
             self.to_server.extend_from_slice(bytes);
+        } else if self.from_driver.is_empty() {
+            // This saves a copy of a large value.
+            let rest = self.dispatch(bytes);
+            self.from_driver.extend_from_slice(rest);
         } else {
             self.from_driver.extend_from_slice(bytes);
-            self.dispatch();
+            self.dispatch_waiting();
         }
     }
 
-    /// Sends or answers each request whose turn has come.
-    pub(super) fn dispatch(&mut self) {
+    pub(super) fn dispatch_waiting(&mut self) {
+        let mut waiting = std::mem::take(&mut self.from_driver);
+        let left = self.dispatch(&waiting).len();
+        waiting.advance(waiting.len() - left);
+        self.from_driver = waiting;
+    }
+
+    /// Sends or answers each request whose turn has come, and returns the rest.
+    fn dispatch<'a>(&mut self, mut requests: &'a [u8]) -> &'a [u8] {
         // The wire's own answer must not land inside a message from the server.
         while !self.from_server.is_mid_message() {
-            let Some(size) = request_size(&self.from_driver) else {
-                return;
+            let Some(size) = request_size(requests) else {
+                break;
             };
             self.facts.note_size(size);
-            let tag = self.from_driver[0];
-            let is_copy = matches!(tag, COPY_DATA | COPY_DONE | COPY_FAIL);
-            if !is_copy && (self.is_busy() || self.must_await_script(tag)) {
-                return self.abandon_copy();
-            }
-            let request = self.from_driver.split_to(size);
-            if is_copy {
-                self.copy(&request);
-            } else if !self.answer_here(&request) {
+            let (request, rest) = requests.split_at(size);
+            if matches!(request[0], COPY_DATA | COPY_DONE | COPY_FAIL) {
+                self.copy(request);
+            } else if self.is_busy() || self.must_await_script(request[0]) {
+                self.abandon_copy();
+                break;
+            } else if !self.answer_here(request) {
                 self.send(request);
             }
+            requests = rest;
         }
+        requests
     }
 
     /// Whether a request could run although the set-up SQL in front of it has failed.
@@ -115,9 +126,9 @@ impl Protocol {
         put(&mut self.to_driver, CLOSE_COMPLETE_TAG, &[]);
     }
 
-    fn send(&mut self, request: BytesMut) {
+    fn send(&mut self, request: &[u8]) {
         if request[0] == TERMINATE {
-            return self.to_server.extend_from_slice(&request);
+            return self.to_server.extend_from_slice(request);
         }
         self.facts.traces.was_used = true;
         if self.awaited.back().and_then(Step::purpose) == Some(Purpose::Discard) {
@@ -126,14 +137,14 @@ impl Protocol {
         }
         self.send_deferred();
         match request[0] {
-            PARSE => self.send_parse(&request),
+            PARSE => self.send_parse(request),
             BIND => self.send_bind(request),
             QUERY => {
-                let work = self.work_of(split_string(split_first(&request).0).0);
-                self.forward(&request, work, Kind::Simple);
+                let work = self.work_of(split_string(split_first(request).0).0);
+                self.forward(request, work, Kind::Simple);
             }
-            SYNC => self.forward(&request, Work::Nothing, Kind::Plain),
-            _ => self.forward(&request, Work::Write, Kind::Plain),
+            SYNC => self.forward(request, Work::Nothing, Kind::Plain),
+            _ => self.forward(request, Work::Write, Kind::Plain),
         }
     }
 
@@ -177,16 +188,16 @@ impl Protocol {
         }
     }
 
-    fn send_bind(&mut self, bind: BytesMut) {
-        let name = split_string(split_string(split_first(&bind).0).1).0;
+    fn send_bind(&mut self, bind: &[u8]) {
+        let name = split_string(split_string(split_first(bind).0).1).0;
         let Some(statement) = self.statements.get(name) else {
             // It belongs to another connection. A pooler's session might have one of that name.
-            return self.forward_renamed(&bind, MISSING, Work::Read);
+            return self.forward_renamed(bind, MISSING, Work::Read);
         };
         if statement.is_in_session {
             let work = Work::of(statement);
             self.send_guard(Some(name));
-            return self.forward(&bind, work, Kind::Plain);
+            return self.forward(bind, work, Kind::Plain);
         }
         if self.intent.take_if(|intent| intent.is_guarded()).is_some() {
             self.outcome = Outcome::Refused;
@@ -202,7 +213,7 @@ impl Protocol {
         put(&mut self.to_server, PARSE, &parse);
         put(&mut self.to_server, DESCRIBE, &[b"S", alias, &[0]]);
         put(&mut self.to_server, FLUSH, &[]);
-        let name = name.into();
+        let (name, bind) = (name.into(), bind.into());
         self.awaited.push_back(Step::Restore { name, bind });
     }
 

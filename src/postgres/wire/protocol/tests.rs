@@ -273,7 +273,7 @@ fn a_message_of_any_length_passes_in_bounded_memory() {
             assert!(rig.protocol.to_driver.split().len() <= 2 * LONGEST_HEAD);
             assert!(rig.protocol.from_server.room().len() <= LONGEST_HEAD);
         }
-        assert!(rig.protocol.facts.is_spent);
+        assert!(rig.protocol.facts.carried_large_message);
     }
 }
 

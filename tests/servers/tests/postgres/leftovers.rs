@@ -1,6 +1,8 @@
 //! What the reset does while nobody waits for it, and what it cannot clear.
 
 use std::sync::{Mutex, Once};
+use std::thread;
+use std::time::Duration;
 
 use ebbpool::postgres::{Connection, PostgresManager, Reset};
 use ebbpool::{Manager, Release};
@@ -59,7 +61,7 @@ fn if_the_reset_fails_the_next_borrowers_statement_does_not_run() {
             "SELECT pg_cancel_backend(pid) FROM pg_stat_activity
              WHERE pid = {session} AND wait_event_type = 'Lock'"
         );
-        let error = std::thread::scope(|scope| {
+        let error = thread::scope(|scope| {
             scope.spawn(|| eventually("the reset waits", || SERVER.sql(&cancel) == ["t"]));
             write(&mut conn, "INSERT INTO after_reset DEFAULT VALUES").unwrap_err()
         });
@@ -128,17 +130,32 @@ fn state_that_no_reset_clears_retires_the_connection() {
 }
 
 #[test]
-fn a_connection_whose_buffers_grew_large_is_retired() {
-    let manager = manager().reset_level(Reset::None);
-    for (size, release) in [(1 << 20, Release::Reuse), (9 << 20, Release::Retire)] {
-        let [mut reader, mut writer] = [(); 2].map(|()| connect(&manager));
-        let row = reader.query_one("SELECT repeat('x', $1)", &[&size]);
-        let text: String = row.unwrap().get(0);
-        let length = writer.query_one("SELECT length($1::text)", &[&text]);
+fn a_connection_whose_buffers_grew_large_is_replaced_once_it_has_no_use_for_them() {
+    let carry = |conn: &mut Connection, size: i32, is_read: bool| {
+        let length = match is_read {
+            true => conn.query_one("SELECT $1::int, repeat('x', $1)", &[&size]),
+            false => conn.query_one("SELECT length($1::text)", &[&"x".repeat(size as usize)]),
+        };
         assert_eq!(length.unwrap().get::<_, i32>(0), size);
-        assert_eq!(manager.on_release(&mut reader), release);
-        assert_eq!(manager.on_release(&mut writer), release);
+    };
+    let manager = manager().reset_level(Reset::None);
+    let mut busy = Vec::new();
+    for is_read in [true, false] {
+        let [mut conn, mut idle] = [(); 2].map(|()| connect(&manager));
+        carry(&mut conn, 1 << 20, is_read);
+        assert_eq!(manager.on_release(&mut conn), Release::Reuse);
+        for conn in [&mut conn, &mut idle] {
+            carry(conn, 9 << 20, is_read);
+            assert_eq!(manager.on_release(conn), Release::ResetIfIdle);
+        }
+        assert!(manager.is_isolated(&manager.reset(&mut idle, PATIENCE).unwrap_err()));
+        busy.push(conn);
     }
+    thread::sleep(Duration::from_secs(10));
+    carry(&mut busy[0], 9 << 20, true);
+    carry(&mut busy[1], 1, true);
+    assert_eq!(manager.on_release(&mut busy[0]), Release::ResetIfIdle);
+    assert_eq!(manager.on_release(&mut busy[1]), Release::Retire);
 }
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
