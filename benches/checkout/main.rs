@@ -3,6 +3,8 @@
 mod peers;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/table.rs"]
+mod table;
 
 use std::cell::Cell;
 use std::hint::black_box;
@@ -13,7 +15,8 @@ use std::time::{Duration, Instant};
 use criterion::{Criterion, criterion_group, criterion_main};
 use ebbpool::Release;
 use peers::{Memory, pause};
-use support::{compare, time_per_op};
+use support::{Rounds, compare, time_per_op};
+use table::{Table, ratio};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -59,7 +62,7 @@ impl Shape {
         }
     }
 
-    fn race(self, criterion: &mut Criterion, kind: &str) {
+    fn race(self, criterion: &mut Criterion, kind: &str) -> Option<Rounds> {
         let Self { threads, size, .. } = self;
         let mut ebbpool = self.contender(Memory::ebbpool, |pool| pool.get().unwrap());
         let mut r2d2 = self.contender(Memory::r2d2, |pool| pool.get().unwrap());
@@ -72,58 +75,87 @@ impl Shape {
                 ("r2d2", &mut r2d2),
                 ("pool-mod", &mut pool_mod),
             ],
-        );
+        )
     }
 }
 
-fn reuse(criterion: &mut Criterion) {
-    for (threads, size) in [(1, 16), (2, 16), (8, 16), (32, 4)] {
-        Shape::new(threads, size).race(criterion, "reuse");
+/// A count as the tables write it.
+fn count(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", number / 1000, number % 1000),
     }
 }
 
 /// Shapes from one end of the range to the other.
-fn shapes(criterion: &mut Criterion) {
-    for (threads, size) in [
-        (1, 1),
-        (2, 1),
-        (1, 1000),
-        (64, 1),
-        (512, 1),
-        (512, 10),
-        (512, 1000),
+fn reuse(criterion: &mut Criterion) {
+    let mut table = Table::new("Threads | Connections | ebbpool | × r2d2 | × pool-mod");
+    #[rustfmt::skip]
+    let shapes = [
+        (1, 1, 1), (1, 16, 1), (1, 1000, 1), (2, 16, 1), (8, 16, 1), (32, 4, 1), (512, 1000, 1),
+        (512, 10, 1), (1, 2, 1000), (8, 2, 30), (2, 1, 1), (64, 1, 1), (512, 1, 1),
+    ];
+    for (threads, size, pools) in shapes {
+        let shape = Shape::new(threads, size);
+        let kind = format!("reuse, {pools} pools");
+        if let Some(rounds) = (Shape { pools, ..shape }).race(criterion, &kind) {
+            let connections = match pools {
+                1 => count(size),
+                _ => format!("{} pools of {size}, in turn", count(pools)),
+            };
+            table.push_result(&format!("{threads} | {connections}"), &rounds, 0, &[1, 2]);
+        }
+    }
+    print!("{table}");
+}
+
+fn holds(criterion: &mut Criterion) {
+    let mut table = Table::new("Threads | Connections | Hold | × r2d2 | × pool-mod");
+    for (threads, size, hold, name) in [
+        (24, 6, MS / 20, "50 µs"),
+        (200, 50, MS * 5, "5 ms"),
+        (512, 400, MS * 100, "100 ms"),
     ] {
-        Shape::new(threads, size).race(criterion, "shape");
+        let shape = Shape::new(threads, size);
+        let kind = format!("holds of {name}");
+        if let Some(rounds) = (Shape { hold, ..shape }).race(criterion, &kind) {
+            let [r2d2, pool_mod] = [1, 2].map(|peer| ratio(&rounds, 0, peer));
+            table.push(format!("{threads} | {size} | {name} | {r2d2} | {pool_mod}"));
+        }
     }
-    for (threads, pools) in [(1, 1000), (8, 30)] {
-        let shape = Shape::new(threads, 2);
-        Shape { pools, ..shape }.race(criterion, &format!("shape, {pools} pools"));
-    }
-    for (threads, size, micros) in [(24, 6, 50), (200, 50, 5_000), (512, 400, 100_000)] {
-        let (shape, hold) = (Shape::new(threads, size), Duration::from_micros(micros));
-        Shape { hold, ..shape }.race(criterion, &format!("shape, holds of {hold:?}"));
-    }
+    print!("{table}");
 }
 
-/// The borrower makes one round trip, and every pool's ping is another.
-fn round_trip(criterion: &mut Criterion) {
-    for threads in [8, 64] {
-        let shape = Shape {
-            hold: MS,
-            manager: Memory::new(MS, Release::Reset),
-            ..Shape::new(threads, 16)
-        };
-        shape.race(criterion, "round trip");
+/// The borrower's work and every pool's ping take equally long. When that is no time at all, what
+/// remains is the cost of passing each returned connection to a worker.
+fn resets(criterion: &mut Criterion) {
+    let mut table = Table::new("Work | Threads | ebbpool | × r2d2");
+    for (kind, work, hold, counts) in [
+        (
+            "round trip",
+            "A 1 ms round trip and a 1 ms ping",
+            MS,
+            [8, 64],
+        ),
+        (
+            "hand-off",
+            "No work and an empty ping",
+            Duration::ZERO,
+            [1, 8],
+        ),
+    ] {
+        for threads in counts {
+            let shape = Shape {
+                hold,
+                manager: Memory::new(hold, Release::Reset),
+                ..Shape::new(threads, 16)
+            };
+            if let Some(rounds) = shape.race(criterion, kind) {
+                table.push_result(&format!("{work} | {threads}"), &rounds, 0, &[1]);
+            }
+        }
     }
-}
-
-/// What it costs to pass each returned connection to a worker.
-fn hand_off(criterion: &mut Criterion) {
-    for threads in [1, 8] {
-        let shape = Shape::new(threads, 16);
-        let manager = Memory::new(Duration::ZERO, Release::Reset);
-        Shape { manager, ..shape }.race(criterion, "hand-off");
-    }
+    print!("{table}");
 }
 
 fn worst_wait(criterion: &mut Criterion) {
@@ -166,7 +198,5 @@ fn refusal(criterion: &mut Criterion) {
     );
 }
 
-criterion_group!(
-    benches, reuse, round_trip, worst_wait, hand_off, shapes, refusal
-);
+criterion_group!(benches, reuse, holds, worst_wait, refusal, resets);
 criterion_main!(benches);
