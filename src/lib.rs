@@ -18,7 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! - A [`Manager`] opens, checks and resets connections, always on worker threads. So
+//! - A [`Manager`] opens, checks and resets connections, and only workers wait for that. So
 //!   [`Pool::get`] keeps its deadline, and dropping a [`Pooled`] never blocks, whatever the server
 //!   does.
 //! - The pool grows while callers wait, shrinks when connections stand idle, and can lend fewer

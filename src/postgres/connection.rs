@@ -7,15 +7,12 @@ use std::time::{Duration, Instant};
 
 use postgres::{Client, Error};
 
-use super::fast_path::FastPath;
+use super::fast_path::{DEFINITIONS_LAST, FastPath};
 use super::generic_client::query_methods;
 use super::generic_client::sealed::{Parts, Sealed};
 use super::session::Session;
 use super::wire::Cleanup;
 use super::{Cached, CancelToken, Transaction, TransactionBuilder};
-
-/// How long the definitions of custom types are trusted, and the kept plans that may use them.
-const DEFINITIONS_LAST: Duration = Duration::from_secs(4);
 
 /// How long a busy connection keeps buffers that a very large message made grow, in case another
 /// follows. Replacing it costs more than the message.
@@ -49,12 +46,13 @@ impl Connection {
     }
 
     /// When to replace this connection for its memory, if a very large message made that grow.
+    /// A transaction that is passed on to the next borrower must end first.
     pub(super) fn large_buffers_expire(&mut self) -> Option<Instant> {
-        let facts = &mut self.session.wire.lock().protocol.facts;
-        if std::mem::take(&mut facts.carried_large_message) {
+        let protocol = &mut self.session.wire.lock().protocol;
+        if std::mem::take(&mut protocol.facts.carried_large_message) {
             self.large_buffers_expire = Some(Instant::now() + LARGE_BUFFERS_LAST);
         }
-        self.large_buffers_expire
+        (self.large_buffers_expire).filter(|_| !protocol.is_in_transaction())
     }
 
     query_methods!(pub, Fresh, Self::__parts);

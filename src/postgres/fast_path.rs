@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use postgres::types::Type;
@@ -17,6 +18,9 @@ use super::guard::{Bindings, guard};
 use super::session::Session;
 use super::sql::{is_about_rows, is_safe_to_keep, may_be_nested, needs_no_description};
 use super::wire::{Guard, Intent, Outcome, Wire};
+
+/// How long the definitions of custom types and kept plans are trusted.
+pub(super) const DEFINITIONS_LAST: Duration = Duration::from_secs(4);
 
 /// These two bound a connection's memory of signatures.
 const MOST_SIGNATURES: usize = 512;
@@ -57,6 +61,7 @@ impl Signature {
 struct Kept {
     statement: Statement,
     guard: Guard,
+    expires: Instant,
 }
 
 /// One connection's memory of the statements that it has run.
@@ -110,7 +115,12 @@ impl FastPath {
         };
         let attempt = match (usable, &kept) {
             (Some(signature), None) => Some(self.run_unnamed::<C>(driver, sql, params, signature)),
-            (Some(_), Some(Some(Kept { statement, guard }))) => {
+            (
+                Some(_),
+                Some(Some(Kept {
+                    statement, guard, ..
+                })),
+            ) => {
                 let call = || C::prepared(driver, statement, params);
                 Some(self.wire.with(guarded::<C>(Some(guard.clone())), call))
             }
@@ -157,8 +167,11 @@ impl FastPath {
         let statement = driver.prepare(sql)?;
         if let Some(slot) = self.kept.get_mut(sql) {
             let guard = names.and_then(|names| guard(sql, statement.params(), names));
-            let statement = statement.clone();
-            *slot = guard.map(|guard| Kept { statement, guard });
+            *slot = guard.map(|guard| Kept {
+                statement: statement.clone(),
+                guard,
+                expires: Instant::now() + DEFINITIONS_LAST,
+            });
         }
         Ok(statement)
     }
@@ -174,7 +187,8 @@ impl FastPath {
         if std::mem::replace(&mut self.generation, generation) != generation {
             self.kept.clear();
         }
-        let kept = self.kept.get(sql).cloned();
+        let unexpired = |plan: Option<Kept>| plan.filter(|it| Instant::now() < it.expires);
+        let kept = self.kept.get(sql).cloned().map(unexpired);
         if kept.is_none() && !is_behind_pooler && is_safe_to_keep(sql) && may_be_nested(sql) {
             self.kept.insert(sql.into(), None);
         }

@@ -131,20 +131,21 @@ impl<T> PostgresManager<T> {
         let start = Instant::now();
         let session = &mut conn.session;
         session.finish_request(timeout).map_err(failed)?;
-        if !(session.canceller).settle(timeout.saturating_sub(start.elapsed())) {
-            return Err(Step::Retire.failed("a cancel request may still reach it"));
-        }
-        if self.is_spent(session) || conn.large_buffers_expire().is_some() {
-            return Err(Step::Retire.failed("it holds state or memory that no reset clears"));
-        }
+        let is_settled = (session.canceller).settle(timeout.saturating_sub(start.elapsed()));
 
         let was_interrupted = std::mem::take(&mut conn.was_interrupted);
-        let is_open = conn.session.wire.lock().protocol.is_in_transaction();
+        let is_open = session.wire.lock().protocol.is_in_transaction();
         if is_open && (was_interrupted || self.policy.level != Reset::None) {
             if !was_interrupted {
                 self.report_abandoned_transaction(conn);
             }
             conn.session.wire.lock().protocol.roll_back();
+        }
+        if !is_settled {
+            return Err(Step::Retire.failed("a cancel request may still reach it"));
+        }
+        if self.is_spent(&conn.session) || conn.large_buffers_expire().is_some() {
+            return Err(Step::Retire.failed("it holds state or memory that no reset clears"));
         }
         let session = &mut conn.session;
         if session.traces().was_used {

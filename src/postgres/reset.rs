@@ -90,7 +90,8 @@ impl Policy {
         for _ in (0..runs).filter(|_| !script.is_empty()) {
             session.client.batch_execute(&script)?;
         }
-        session.wire.lock().protocol.facts.traces = Traces::default();
+        let facts = &mut session.wire.lock().protocol.facts;
+        facts.traces = Traces::default();
         Ok(match self.level {
             Reset::None => Cleanup::default(),
             Reset::Full | Reset::Rollback => Cleanup {
@@ -98,6 +99,7 @@ impl Policy {
                 script: format!("{restore}{script}"),
                 // A pooler may move on to another session at the script's reply.
                 fails_closed: fails_closed && is_direct,
+                may_default_to_snapshots: facts.may_default_to_snapshots,
             },
         })
     }

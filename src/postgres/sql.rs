@@ -8,8 +8,6 @@ const ROW_VERBS: [&str; 8] = [
 
 const WRITING_VERBS: [&str; 4] = ["insert", "update", "delete", "merge"];
 
-const LONGEST_NAME: usize = 63;
-
 /// What statements may do to their session, as far as their text shows.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Effects {
@@ -38,6 +36,8 @@ impl Effects {
             let mut previous = "";
             // The `SET` of an `UPDATE` names a column.
             let may_set = !mentions(statement, &["update"]);
+            let may_name_high_isolation = mentions(statement, &["repeatable", "serializable"])
+                || (statement.contains('$') && mentions(statement, &["set_config"]));
             for word in words(statement) {
                 let is_setting = is_any(previous, &["set_config"])
                     || (may_set && is_any(previous, &["set", "session", "local"]));
@@ -45,9 +45,9 @@ impl Effects {
                 effects.redefine_names |= is_any(word, &["into"]) && is_any(verb, &["select"]);
                 effects.outlast_reset |= is_any(word, &LASTING_FUNCTIONS);
                 effects.outlast_reset |= is_setting && is_any(word, &["seed"]);
-                effects.raise_isolation |= is_setting
-                    && is_any(word, &["default_transaction_isolation", "characteristics"])
-                    && !mentions(statement, &["committed"]);
+                effects.raise_isolation |=
+                    is_any(word, &["default_transaction_isolation", "characteristics"])
+                        && may_name_high_isolation;
                 previous = word;
             }
         }
@@ -74,39 +74,59 @@ pub(super) fn may_be_nested(sql: &str) -> bool {
     !may_write_within && !is_any(verb, &["merge"])
 }
 
-/// Every name that `sql` may hold, as a quoted identifier, among much that is no name.
+/// Every name that `sql` may hold, among much that is no name.
 pub(super) fn possible_names(sql: &str) -> BTreeSet<String> {
+    const LONGEST_NAME: usize = 63;
     let plain = sql.split(ends_name).map(str::to_ascii_lowercase);
     (plain.chain(between(sql, '"').map(str::to_owned)))
-        .filter(|name| (1..=LONGEST_NAME).contains(&name.len()))
-        .map(|name| format!("\"{name}\""))
-        .collect()
-}
-
-/// The name of each function that `sql` may call.
-pub(super) fn called_names(sql: &str) -> BTreeSet<String> {
-    const KEYWORDS: [&str; 16] = [
-        "all", "and", "any", "as", "coalesce", "exists", "from", "in", "lateral", "not", "on",
-        "or", "select", "using", "values", "where",
-    ];
-    let name_at_end = |text: &str| {
-        let text = text.trim_end();
-        if let Some(quoted) = text.strip_suffix('"') {
-            return quoted.rsplit('"').next().map(str::to_owned);
-        }
-        let mut words = text.rsplit(ends_name);
-        let (name, previous) = (words.next()?, words.next().unwrap_or_default());
-        let is_call = !is_any(name, &KEYWORDS) && !is_any(previous, &["into"]);
-        is_call.then(|| name.to_ascii_lowercase())
-    };
-    let before_parentheses = sql.rsplit('(').skip(1);
-    (before_parentheses.filter_map(name_at_end))
         .filter(|name| (1..=LONGEST_NAME).contains(&name.len()))
         .collect()
 }
 
 fn ends_name(c: char) -> bool {
     c.is_ascii() && !c.is_ascii_alphanumeric() && !"_$".contains(c)
+}
+
+/// Whether a parenthesis follows anything that could be a function's name.
+pub(super) fn may_call_function(sql: &str) -> bool {
+    const KEYWORDS: [&str; 16] = [
+        "all", "and", "any", "as", "coalesce", "exists", "from", "in", "lateral", "not", "on",
+        "or", "select", "using", "values", "where",
+    ];
+    sql.rsplit('(').skip(1).map(str::trim_end).any(|before| {
+        let mut words = before.rsplit(ends_name);
+        let (name, previous) = (words.next().unwrap_or(""), words.next().unwrap_or(""));
+        let is_name = !name.is_empty() && !is_any(name, &KEYWORDS) && !is_any(previous, &["into"]);
+        is_name || before.ends_with('"') || before.ends_with("*/")
+    })
+}
+
+/// Every label of an enum that `sql` may hold: its literals, and their items if they are lists.
+pub(super) fn possible_labels(sql: &str) -> Vec<String> {
+    let literals = possible_literals(sql);
+    let items = literals.split(|c| "'${}(),\"".contains(c)).map(str::trim);
+    let labels = literals.split('\'').chain(items);
+    Vec::from_iter(labels.filter(|it| !it.is_empty()).map(str::to_owned))
+}
+
+/// The string literals that `sql` may hold, joined by apostrophes.
+fn possible_literals(sql: &str) -> String {
+    if between(sql, '$').any(is_quote_tag) {
+        return sql.to_owned();
+    }
+    // Where an apostrophe may not be a quote, every stretch between two counts.
+    let is_plain = !["--", "/*", "\""].iter().any(|mark| sql.contains(mark));
+    let step = if is_plain { 2 } else { 1 };
+    Vec::from_iter(between(sql, '\'').step_by(step)).join("'")
+}
+
+/// `sql` without its final semicolon, and any comments behind that.
+pub(super) fn without_terminator(sql: &str) -> &str {
+    let body = match sql.rsplit_once(';') {
+        Some((body, rest)) if skip_to_verb(&format!("{rest}\n")).is_empty() => body,
+        _ => sql,
+    };
+    body.trim_end_matches(|c: char| c == ';' || c.is_ascii_whitespace())
 }
 
 pub(super) fn may_control_transactions(sql: &str) -> bool {
@@ -137,14 +157,14 @@ fn is_any(word: &str, known: &[&str]) -> bool {
 ///
 /// The server checks the result's columns only for statements about rows. A kept `FETCH` or
 /// `EXECUTE` would label one borrower's rows with another's columns. A backslash is read by the
-/// `standard_conforming_strings` of the moment. No guard sees that a collation or a text search
-/// configuration has been replaced.
+/// `standard_conforming_strings` of the moment. No guard sees that a collation, a text search
+/// configuration or an object that a literal names has been replaced.
 pub(super) fn is_safe_to_keep(sql: &str) -> bool {
     let text = sql.to_ascii_lowercase();
-    let marks = ["\\", "collate", "tsvector", "tsquery", "regconfig"];
+    let marks = ["\\", "collate", "tsvector", "tsquery", "::reg"];
     is_about_rows(sql)
         && !marks.iter().any(|mark| text.contains(mark))
-        && !may_hold_time_literal(sql)
+        && !looks_like_time(&possible_literals(sql))
 }
 
 /// Skips white space, parentheses and comments, but stops at a comment that holds another.
@@ -165,19 +185,6 @@ fn skip_to_verb(mut sql: &str) -> &str {
     }
 }
 
-/// The server evaluates `'today'` or `'2030-01-01 09:00'` once, when it prepares. Keeping such a
-/// statement would pass one borrower's clock, time zone and date style to the next.
-fn may_hold_time_literal(sql: &str) -> bool {
-    if between(sql, '$').any(is_quote_tag) {
-        return looks_like_time(sql);
-    }
-    // Where an apostrophe may not be a quote, every stretch between two counts. A false alarm costs
-    // only a round trip.
-    let is_plain = !["--", "/*", "\""].iter().any(|mark| sql.contains(mark));
-    let step = if is_plain { 2 } else { 1 };
-    between(sql, '\'').step_by(step).any(looks_like_time)
-}
-
 /// Each stretch that has `mark` on both sides.
 fn between(sql: &str, mark: char) -> impl Iterator<Item = &str> {
     let mut stretches = sql.split(mark);
@@ -190,6 +197,8 @@ fn is_quote_tag(text: &str) -> bool {
     !text.contains(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_')
 }
 
+/// The server evaluates `'today'` or `'2030-01-01 09:00'` once, when it prepares. Keeping such a
+/// statement would pass one borrower's clock, time zone and date style to the next.
 fn looks_like_time(text: &str) -> bool {
     let is_relative = |word| is_any(word, &["now", "today", "tomorrow", "yesterday"]);
     let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
@@ -205,8 +214,16 @@ mod tests {
 
     #[test]
     fn a_call_is_told_from_other_parentheses() {
-        let sql = r#"INSERT INTO t (a) SELECT (App.F (1)) + "G h"(2) WHERE (n IN (count(*)))"#;
-        assert_eq!(Vec::from_iter(called_names(sql)), ["G h", "count", "f"]);
+        for sql in [
+            "SELECT (a.F (1))",
+            "SELECT \"g h\"(2)",
+            "SELECT f/* x */(1)",
+        ] {
+            assert!(may_call_function(sql), "{sql}");
+        }
+        assert!(!may_call_function(
+            "INSERT INTO t (a) SELECT (1) + (2) WHERE (n IN (3))"
+        ));
     }
 
     #[test]

@@ -74,6 +74,7 @@ impl Link {
                 Some(Alarm::Close) => {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, TIMEOUT));
                 }
+                Some(Alarm::ResetOverdue) => {}
                 Some(Alarm::ResetStalled) => {
                     let why = "timeout waiting for the session's reset";
                     return Err(io::Error::new(io::ErrorKind::TimedOut, why));

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 /// The server ignores a cancel request that arrives between two messages, so it is repeated.
 const CANCEL_AGAIN: Duration = Duration::from_millis(100);
 
+/// A reset's time may have run out while no call was reading, so the socket is read once more.
+const LAST_READ: Duration = Duration::from_millis(20);
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Alarm {
     Deadline,
@@ -12,6 +15,8 @@ pub(super) enum Alarm {
     Close,
     /// A request has waited too long for the reset in front of it.
     ResetStalled,
+    /// [`Self::ResetStalled`] follows, unless the reset's reply is there to be read.
+    ResetOverdue,
 }
 
 #[derive(Default)]
@@ -23,6 +28,7 @@ pub(crate) struct Timers {
     /// How long a request may wait for the reset in front of it.
     pub(crate) reset_timeout: Option<Duration>,
     reset_by: Option<Instant>,
+    is_reset_overdue: bool,
 }
 
 impl Timers {
@@ -44,7 +50,11 @@ impl Timers {
         if self.close_at.is_some_and(|at| at <= now) {
             Some(Alarm::Close)
         } else if self.reset_by.is_some_and(|at| at <= now) {
-            Some(Alarm::ResetStalled)
+            self.reset_by = Some(now + LAST_READ);
+            match std::mem::replace(&mut self.is_reset_overdue, true) {
+                true => Some(Alarm::ResetStalled),
+                false => Some(Alarm::ResetOverdue),
+            }
         } else if let Some((_, grace)) = self.deadline.take_if(|(at, _)| *at <= now) {
             self.cancel_at = Some(now);
             self.close_at = self.close_at.or(Some(now + grace));

@@ -30,6 +30,8 @@ pub(crate) struct Cleanup {
     /// Whether a failure of the script leaves the session in an aborted transaction, so that a
     /// statement may be sent before the script's reply has come.
     pub(crate) fails_closed: bool,
+    /// What [`Facts::may_default_to_snapshots`] is in a clean session.
+    pub(crate) may_default_to_snapshots: bool,
 }
 
 impl Cleanup {
@@ -185,6 +187,8 @@ enum Status {
 pub(crate) enum Refusal {
     #[error("DISCARD ALL failed: {0} (for a server that lacks it, choose Reset::Rollback)")]
     Discard(String),
+    #[error("the session's reset was interrupted: {0}")]
+    Interrupted(String),
     #[error("the set-up SQL failed after a reset: {0}")]
     Script(String),
     #[error("the server refused a deferred message: {0}")]
@@ -274,6 +278,7 @@ impl Protocol {
         }
         if !cleanup.statements.is_empty() {
             self.closes.clear();
+            self.facts.may_default_to_snapshots = cleanup.may_default_to_snapshots;
             self.note_deallocation();
         }
         if !cleanup.script.is_empty() {

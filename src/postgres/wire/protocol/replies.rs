@@ -114,6 +114,7 @@ impl Protocol {
 
     fn own_step_failed(&mut self, purpose: Purpose, error: ServerError<'_>) -> io::Result<Route> {
         let refusal = match purpose {
+            Purpose::Discard if error.is_in(&INTERRUPTIONS) => Refusal::Interrupted,
             Purpose::Discard => Refusal::Discard,
             Purpose::Script { .. } => Refusal::Script,
             Purpose::Deferred => Refusal::Deferred,

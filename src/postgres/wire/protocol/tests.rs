@@ -227,6 +227,7 @@ fn after_a_failed_reset_nothing_runs_wherever_its_reply_is_cut() {
         rig.protocol.clean(&cleanup(&["fail"]));
         let error = rig.unnamed("write").unwrap_err();
         assert!(error.get_ref().unwrap().is::<Refusal>());
+        assert!(error.to_string().contains("choose Reset::Rollback"));
         assert!(rig.server.ran.is_empty() && rig.protocol.to_driver.is_empty());
     }
 }
@@ -241,9 +242,9 @@ fn a_request_waits_for_the_set_up_sql_only_if_it_could_run_after_a_failure() {
     ] {
         let mut rig = Rig::new(|length| length);
         rig.protocol.clean(&Cleanup {
-            statements: &[],
             script: "SET".into(),
             fails_closed,
+            ..Cleanup::default()
         });
         rig.protocol.write(request);
         assert_eq!(rig.protocol.to_server.ends_with(request), is_sent);

@@ -1,5 +1,8 @@
 //! `cached()`: what it keeps, and how it recovers.
 
+use std::thread;
+use std::time::{Duration, SystemTime};
+
 use ebbpool::Manager;
 use ebbpool::postgres::{Connection, Reset};
 use postgres::NoTls;
@@ -412,6 +415,24 @@ fn a_kept_plan_does_not_pass_over_anything_else_that_another_session_makes() {
             "CREATE TABLE near.line AS SELECT 2".into(),
         ),
         (
+            function("far.h()", 1)
+                + "; CREATE FUNCTION far.inlined() RETURNS int LANGUAGE sql AS 'SELECT h()'",
+            "SELECT inlined/* why */()",
+            function("near.h()", 2),
+        ),
+        (
+            "CREATE DOMAIN far.d AS numeric(2, 1)".into(),
+            "SELECT scale(1.255::d)",
+            "CREATE DOMAIN near.d AS numeric(3, 2)".into(),
+        ),
+        (
+            "CREATE TYPE far.e AS ENUM ('first label')".into(),
+            "SELECT cardinality(enum_range(NULL, 'first label'::e))",
+            "ALTER TYPE far.e RENAME VALUE 'first label' TO 'old label';
+             ALTER TYPE far.e ADD VALUE 'first label'"
+                .into(),
+        ),
+        (
             search("english"),
             "SELECT length(to_tsvector('words', 'the end'))",
             format!(
@@ -422,6 +443,7 @@ fn a_kept_plan_does_not_pass_over_anything_else_that_another_session_makes() {
     ];
     SERVER.sql("CREATE SCHEMA near AUTHORIZATION app; CREATE SCHEMA far AUTHORIZATION app");
     let mut other = SERVER.connect();
+    other.batch_execute("SET search_path = far").unwrap();
     for (before, sql, migration) in cases {
         other.batch_execute(&before).unwrap();
         let mut conns = ["", "BEGIN"].map(|begin| (connect(&manager()), begin));
@@ -454,4 +476,18 @@ fn a_statement_that_calls_functions_is_kept_only_if_they_can_be_checked() {
         assert_eq!(prepared(&mut conn), kept);
     }
     assert!(!server.log().contains("ERROR"), "{}", server.log());
+}
+
+#[test]
+fn a_plan_expires_inside_a_transaction_too() {
+    let mut conn = connect(&manager());
+    let mut transaction = conn.transaction().unwrap();
+    let mut prepare_time = || {
+        let sql = "SELECT prepare_time FROM pg_prepared_statements";
+        let rows = [(); 3].map(|()| transaction.cached().query(sql, &[]).unwrap());
+        rows[2][0].get::<_, SystemTime>(0)
+    };
+    let first = prepare_time();
+    thread::sleep(Duration::from_secs(4));
+    assert!(prepare_time() > first);
 }

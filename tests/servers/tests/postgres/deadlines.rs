@@ -233,3 +233,16 @@ fn the_resets_timeout_spares_a_late_borrower_and_a_slow_query() {
     thread::sleep(timeout + SHORT);
     assert_eq!(conn.execute("SELECT pg_sleep(1.1)", &[]).unwrap(), 1);
 }
+
+#[test]
+fn the_resets_timeout_does_not_run_out_between_two_calls() {
+    let (proxy, manager) = proxied();
+    let mut conn = connect(&manager);
+    pid(&mut conn);
+    proxy.set_delay(SHORT);
+    manager.on_release(&mut conn);
+    assert!(manager.looks_alive(&mut conn, 5 * SHORT));
+    conn.is_valid(Duration::from_millis(2)).unwrap_err();
+    thread::sleep(15 * SHORT);
+    conn.execute("SELECT 1", &[]).unwrap();
+}

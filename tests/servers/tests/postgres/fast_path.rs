@@ -22,7 +22,7 @@ fn a_known_statement_takes_one_round_trip_in_any_later_loan() {
     let (proxy, manager) = proxied();
     let mut conn = connect(&manager);
     let cases: [(&str, &[&(dyn ToSql + Sync)]); 5] = [
-        ("SELECT $1::int", &[&1]),
+        ("SELECT $1::int; -- why", &[&1]),
         ("INSERT INTO trips VALUES ($1, $2);", &[&1, &vec!["a"]]),
         ("UPDATE trips SET n = 2 WHERE n = $1 -- why", &[&1]),
         ("DELETE FROM trips WHERE n = ANY($1)", &[&vec![2]]),
@@ -298,4 +298,16 @@ fn a_write_does_not_commit_if_the_types_of_its_result_cannot_be_looked_up() {
     thread::sleep(Duration::from_secs(4));
     assert_eq!(code(seasoned.query(insert, &[&1])), "42501");
     assert_eq!(server.sql("SELECT count(*) FROM moods"), ["0"]);
+}
+
+#[test]
+fn a_borrowers_isolation_level_costs_later_loans_no_round_trip() {
+    let (proxy, manager) = proxied();
+    let mut conn = connect(&manager);
+    echo(&mut conn, 0);
+    let set = "SELECT set_config('default_transaction_isolation', $1, false)";
+    conn.execute(set, &[&"serializable"]).unwrap();
+    assert_eq!(trips(&proxy, || echo(&mut conn, 1)), 2);
+    manager.on_release(&mut conn);
+    assert_eq!(trips(&proxy, || echo(&mut conn, 2)), 1);
 }

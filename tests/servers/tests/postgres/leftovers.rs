@@ -66,7 +66,7 @@ fn if_the_reset_fails_the_next_borrowers_statement_does_not_run() {
             write(&mut conn, "INSERT INTO after_reset DEFAULT VALUES").unwrap_err()
         });
         let cause = std::error::Error::source(&error).unwrap().to_string();
-        assert!(cause.contains("Reset::Rollback"), "{cause}");
+        assert!(cause.contains("reset was interrupted"), "{cause}");
         assert_eq!(manager.on_release(&mut conn), Release::Broken);
     }
     assert_eq!(SERVER.sql("SELECT count(*) FROM after_reset"), ["0"]);
@@ -208,4 +208,21 @@ fn a_transaction_that_is_left_open_is_counted_and_traced_to_its_start() {
         WARNINGS.lock().unwrap().concat(),
     );
     assert!(warnings.contains(&place), "{warnings}");
+}
+
+#[test]
+fn a_transaction_is_counted_or_passed_on_though_its_connection_is_due_to_be_replaced() {
+    let work = "BEGIN; SELECT repeat('x', 9000000)";
+    let (full, none) = (manager(), manager().reset_level(Reset::None));
+    let mut conn = connect(&full);
+    conn.batch_execute(work).unwrap();
+    assert_eq!(full.on_release(&mut conn), Release::Reset);
+    full.reset(&mut conn, PATIENCE).unwrap_err();
+    assert_eq!(full.abandoned_transactions(), 1);
+
+    let mut conn = connect(&none);
+    conn.batch_execute(work).unwrap();
+    assert_eq!(none.on_release(&mut conn), Release::Reuse);
+    conn.batch_execute("COMMIT").unwrap();
+    assert_eq!(none.on_release(&mut conn), Release::ResetIfIdle);
 }
