@@ -169,7 +169,12 @@ impl<H: Host> Calls<H> {
 
     /// Takes a queued close, if there is a worker for it.
     pub(super) fn next_close(&mut self, priority: Priority) -> Option<(Slot, H::Connection)> {
-        (self.free_workers(priority) > 0).then(|| self.queued_closes.pop_front())?
+        let next = (self.free_workers(priority) > 0).then(|| self.queued_closes.pop_front())??;
+        if self.queued_closes.is_empty() {
+            // This queue holds whole connections, which can be large.
+            self.queued_closes.shrink_to_fit();
+        }
+        Some(next)
     }
 
     /// Checks leave one worker for a connect, in case they all hang.

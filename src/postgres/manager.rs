@@ -144,8 +144,12 @@ impl<T> PostgresManager<T> {
         if !is_settled {
             return Err(Step::Retire.failed("a cancel request may still reach it"));
         }
-        if self.is_spent(&conn.session) || conn.large_buffers_expire().is_some() {
-            return Err(Step::Retire.failed("it holds state or memory that no reset clears"));
+        if self.is_spent(&conn.session) {
+            return Err(Step::Retire.failed("it holds state that no reset clears"));
+        }
+        if conn.large_buffers_expire().is_some() {
+            let why = "it is replaced to free the memory of a very large value, which is routine";
+            return Err(Step::Retire.failed(why));
         }
         let session = &mut conn.session;
         if session.traces().was_used {

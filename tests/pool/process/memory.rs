@@ -12,22 +12,25 @@ use crate::prelude::*;
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
+/// Large, so that it shows if a queue keeps room for some.
+type Connection = [u8; 4096];
+
 /// A manager that allocates nothing, unlike the fake.
 struct Weightless(Release);
 
 impl Manager for Weightless {
-    type Connection = ();
+    type Connection = Connection;
     type Error = Infallible;
 
-    fn connect(&self, _: Duration) -> Result<(), Infallible> {
+    fn connect(&self, _: Duration) -> Result<Connection, Infallible> {
+        Ok([0; 4096])
+    }
+
+    fn check(&self, _: &mut Connection, _: Duration) -> Result<(), Infallible> {
         Ok(())
     }
 
-    fn check(&self, (): &mut (), _: Duration) -> Result<(), Infallible> {
-        Ok(())
-    }
-
-    fn on_release(&self, (): &mut ()) -> Release {
+    fn on_release(&self, _: &mut Connection) -> Release {
         self.0
     }
 }
