@@ -48,6 +48,8 @@ pub(super) struct Account {
     pub(super) staying: usize,
     /// Those that should be free in a moment.
     pub(super) closing: usize,
+    /// Those that connects hold.
+    pub(super) opening: usize,
     /// Those that connects or stuck calls hold.
     pub(super) unusable: usize,
     /// Whether its connects hang.
@@ -61,6 +63,12 @@ pub(super) struct Account {
     pub(super) declined: bool,
     /// Whether it looks at the ledger whenever a connection returns.
     pub(super) watching: bool,
+}
+
+impl Account {
+    fn has_overdue_calls(self) -> bool {
+        self.abandoned > 0 || self.unusable > self.opening
+    }
 }
 
 struct Record<P> {
@@ -81,6 +89,8 @@ pub(crate) struct Ledger<P> {
     abandoned: usize,
     /// The unusable slots of the pools whose connects hang.
     hung: usize,
+    /// Those of them that connects hold, and that will therefore be free or overdue in time.
+    hung_connects: usize,
     needs: BTreeSet<(Need, Member)>,
     by_idleness: BTreeSet<(Time, Member)>,
     by_held: BTreeSet<(usize, Member)>,
@@ -99,6 +109,7 @@ impl<P: Clone> Ledger<P> {
             closing: 0,
             abandoned: 0,
             hung: 0,
+            hung_connects: 0,
             needs: BTreeSet::new(),
             by_idleness: BTreeSet::new(),
             by_held: BTreeSet::new(),
@@ -143,7 +154,10 @@ impl<P: Clone> Ledger<P> {
         self.held = change(self.held, account.held);
         self.closing = change(self.closing, account.closing);
         self.abandoned = change(self.abandoned, account.abandoned);
-        self.hung = change(self.hung, usize::from(account.hangs) * account.unusable);
+        if account.hangs {
+            self.hung = change(self.hung, account.unusable);
+            self.hung_connects = change(self.hung_connects, account.opening);
+        }
         let is_unasked = account.idle_since.is_some() && !account.watching;
         let unasked = is_unasked.then_some(account.staying);
         let held = Some(account.held + account.abandoned);
@@ -157,10 +171,21 @@ impl<P: Clone> Ledger<P> {
     ///
     /// Pools whose connects hang get half of the slots between them. Otherwise they would take
     /// every slot in turn, and keep it for a connect timeout.
+    ///
+    /// Stuck calls can fill that half for good, so one such pool may connect all the same. It must
+    /// have no overdue call itself, or each attempt could cost the limit another slot.
     fn needs(&self) -> impl Iterator<Item = (Need, Member)> {
         let mut room_to_hang = 0..self.half().saturating_sub(self.hung + self.stuck());
-        let needs = self.needs.iter().copied();
-        needs.filter(move |(need, _)| !need.hangs || room_to_hang.next().is_some())
+        let mut is_first = self.hung_connects == 0;
+        self.needs.iter().copied().filter(move |(need, member)| {
+            if !need.hangs {
+                return true;
+            }
+            let may_connect = room_to_hang.next().is_some()
+                || (is_first && !self.records[member].account.has_overdue_calls());
+            is_first &= !may_connect;
+            may_connect
+        })
     }
 
     /// Whether it is this pool's turn, and a slot is free.

@@ -49,6 +49,8 @@ pub(crate) struct Membership<H: Host> {
     need: Option<Need>,
     /// Why that need was not met.
     refused: Option<Refusal>,
+    /// Since when it has waited for its turn among the pools whose connects hang.
+    held_back_since: Option<Time>,
     /// Whether its last request for a slot found the limit full, however long ago.
     found_full: bool,
     /// Whether this step must offer idle connections to the other pools.
@@ -69,6 +71,7 @@ impl<H: Host> Membership<H> {
             reported: Account::default(),
             need: None,
             refused: None,
+            held_back_since: None,
             found_full: false,
             must_offer: false,
             offer_at: Time::NEVER,
@@ -146,6 +149,18 @@ impl<H: Host> Core<H> {
         connects.all() > connects.on_time || self.connector.failed_slowly()
     }
 
+    /// Whether only a connect can show that its server is back.
+    fn needs_retry(&self) -> bool {
+        self.connector.failed_slowly() && self.inventory.staying() == 0 && !self.closed
+    }
+
+    /// A pool that was held back keeps its place until it has made one attempt, even if its callers
+    /// leave. Otherwise hung pools that always have a caller would get every turn.
+    pub(super) fn awaits_turn(&self) -> bool {
+        let since = self.share.as_ref().and_then(|share| share.held_back_since);
+        since.is_some() && self.needs_retry()
+    }
+
     /// The pool as it is, with what it last said about giving.
     fn account(&self, share: &Membership<H>) -> Account {
         let (slots, closes, reported) = (&self.inventory, self.calls.closes(), share.reported);
@@ -157,6 +172,7 @@ impl<H: Host> Core<H> {
             held: slots.held(),
             staying: slots.staying(),
             closing: slots[Phase::Closing] - closes.slow - closes.stalled,
+            opening: slots[Phase::Opening],
             unusable: slots[Phase::Opening] + slots.stuck(),
             hangs: self.connects_hang(),
             abandoned: slots.abandoned(),
@@ -183,8 +199,11 @@ impl<H: Host> Core<H> {
             }
             let (now, account, member) = (core.now.exact, core.account(share), share.member);
             let unserved_for = (core.waiters.oldest_wait(now)).min(now - share.last_progress);
-            // Warm-ups would take each other's idle connections, and their own, without end.
-            let rank = if priority == Priority::Background || core.waiters.is_empty() {
+            let held_back_since = share.held_back_since.filter(|_| core.needs_retry());
+            let rank = if held_back_since.is_some() {
+                0
+            } else if priority == Priority::Background || core.waiters.is_empty() {
+                // Warm-ups would take each other's idle connections, and their own, without end.
                 Need::REFILL
             } else if unserved_for >= STARVING {
                 // Its connections may all be lent for good, as to IMAP's `IDLE`.
@@ -193,7 +212,8 @@ impl<H: Host> Core<H> {
                 account.staying
             };
             let old = share.reported.need.filter(|need| need.rank == rank);
-            let (since, hangs) = (old.map_or(now, |old| old.since), account.hangs);
+            let since = held_back_since.unwrap_or(old.map_or(now, |old| old.since));
+            let hangs = account.hangs;
             let need = Some(Need { rank, since, hangs });
             let prompts = &mut core.effects.prompts;
             share.refused = share.visit(Account { need, ..account }, prompts, |ledger, account| {
@@ -211,13 +231,19 @@ impl<H: Host> Core<H> {
                     });
                 }
                 (account.held, account.need) = (account.held + 1, None);
+                account.opening += 1;
                 account.unusable += 1;
                 None
             });
             share.need = share.reported.need;
             share.found_full = share.refused.is_some_and(Refusal::blames_limit);
-            if share.refused.is_none() {
-                share.on_progress(now);
+            match share.refused {
+                None => (share.held_back_since, share.last_progress) = (None, now),
+                Some(Refusal::Hanging) if core.needs_retry() => {
+                    share.held_back_since = Some(since);
+                    share.need = share.need.map(|need| Need { rank: 0, ..need });
+                }
+                Some(_) => {}
             }
             share.refused.is_none()
         });
@@ -267,8 +293,10 @@ impl<H: Host> Core<H> {
     /// Each step ends with this. One that changes nothing leaves the shared lock alone.
     pub(super) fn report_to_limit(&mut self) {
         self.with_share(|core, share| {
+            share.held_back_since.take_if(|_| !core.needs_retry());
             if core.waiters.is_empty() && !core.connector.is_warming() {
-                share.need = share.need.filter(|need| need.rank == Need::REFILL);
+                let awaits_turn = share.held_back_since.is_some();
+                share.need = (share.need).filter(|need| awaits_turn || need.rank == Need::REFILL);
                 share.refused = None;
             }
             let account = core.account(share);

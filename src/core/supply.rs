@@ -98,6 +98,9 @@ impl<H: Host> Core<H> {
             };
             self.connect(missing, priority, self.waiters.len());
         }
+        if self.awaits_turn() {
+            self.connect(1, Priority::Background, 1);
+        }
     }
 
     /// Starts up to `wanted` connects, for `waiting` callers. Returns how many it did.

@@ -178,27 +178,48 @@ fn a_warm_up_with_no_room_yields_to_a_caller_and_to_nothing_else() {
     });
 }
 
-/// Both pools have had a connect fail slowly, so they may hold only one of the two slots.
+/// Two pools that have had a connect fail slowly, so they may hold only one of the two slots.
+fn pools_whose_connects_hang() -> (Limit, [Rig; 2]) {
+    add_worker();
+    let limit = Limit::new(2);
+    let rigs = [(); 2].map(|()| Rig::under(&limit));
+    for rig in &rigs {
+        rig.refuse_next_connect();
+        let connect = rig.hang_next_call();
+        assert_eq!(outcome(rig.pool.get_timeout(Duration::ZERO)), "timed out");
+        pass(Duration::from_secs(2));
+        connect.open();
+        settle();
+    }
+    pass(Duration::from_secs(1));
+    (limit, rigs)
+}
+
 #[test]
 fn of_two_pools_whose_connects_hang_one_connects_at_a_time() {
     check(|| {
-        add_worker();
-        let limit = Limit::new(2);
-        let rigs = [(); 2].map(|()| Rig::under(&limit));
-        for rig in &rigs {
-            rig.refuse_next_connect();
-            let connect = rig.hang_next_call();
-            assert_eq!(outcome(rig.pool.get_timeout(Duration::ZERO)), "timed out");
-            pass(Duration::from_secs(2));
-            connect.open();
-            settle();
-        }
-        pass(Duration::from_secs(1));
+        let (limit, rigs) = pools_whose_connects_hang();
         let connects = rigs.each_ref().map(Rig::hang_next_call);
         let callers = race(|| rigs.each_ref().map(Rig::caller));
         assert_eq!(limit.status().size, 1);
         connects.iter().for_each(|connect| connect.open());
         assert_eq!(callers.map(|c| outcome(c.finish())), ["served"; 2]);
+        rigs.into_iter().for_each(Rig::end);
+    });
+}
+
+#[test]
+fn a_pool_that_is_held_back_gets_its_turn_after_its_caller_has_left() {
+    check(|| {
+        let (limit, rigs) = pools_whose_connects_hang();
+        let connect = rigs[0].hang_next_call();
+        drop(rigs[0].pool.get_timeout(Duration::ZERO));
+        settle();
+        race(|| {
+            connect.open();
+            drop(rigs[1].pool.get_timeout(Duration::ZERO));
+        });
+        assert_eq!((limit.status().size, rigs[1].pool.status().idle), (2, 1));
         rigs.into_iter().for_each(Rig::end);
     });
 }
