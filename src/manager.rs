@@ -113,8 +113,8 @@ pub trait Manager: Send + Sync + 'static {
     /// If so, the pool closes none for its age, its uses or a shared limit, and shrinks to no fewer
     /// than one. By default it also pings none, and opens a second only for a second borrower.
     ///
-    /// After a borrower's panic it leaves the decision to [`on_release`](Self::on_release), but a
-    /// pool that was built with a `max_size` of 1 then takes [`Release::Retire`] for `Reuse`.
+    /// After a borrower's panic, [`on_release`](Self::on_release) decides whether the connection
+    /// stays.
     fn holds_data(&self) -> bool {
         false
     }

@@ -117,12 +117,12 @@ impl<M: ManageConnection> Adapter<M> {
     /// | | `max_lifetime`, `max_uses` | Shrinks to | After a borrower's panic |
     /// |---|---|---|---|
     /// | `false`, and the default for all but SQLite | apply | `min_size` | closed |
-    /// | The default for a connection type with `sqlite` in its path | do not apply | at least 1 | closed, unless `max_size` is 1 |
+    /// | The default for a connection type with `sqlite` in its path | do not apply | at least 1 | closed |
     /// | `true` | do not apply | at least 1 | kept, unless `has_broken` objects |
     ///
     /// The trait has no way to roll back, so only a close ends a transaction that was begun with a
     /// plain `BEGIN`. A file and a shared cache outlive that close. A private `:memory:` database
-    /// does not, so a pool of one connection keeps it.
+    /// does not, so declare it with `true`.
     #[must_use]
     pub fn in_memory(mut self, in_memory: bool) -> Self {
         self.storage = match in_memory {

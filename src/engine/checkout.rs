@@ -128,15 +128,6 @@ impl<M: Manager> Engine<M> {
         self.step(|core, now| core.take_back(now, entry, how));
     }
 
-    /// `None` if the connection is to be closed without asking the manager.
-    #[cold]
-    fn release_in_panic(&self, conn: &mut M::Connection) -> Option<Release> {
-        let release = (self.config.holds_data).then(|| self.manager.on_release(conn))?;
-        // A pool of one has no other connection that could hold the data.
-        let must_keep = release == Release::Retire && self.config.sizing().max == 1;
-        Some(if must_keep { Release::Reuse } else { release })
-    }
-
     #[cold]
     fn finish_return(self: &Arc<Self>, unfinished: Unfinished<Threads<M>>, release: Release) {
         match unfinished {
@@ -153,9 +144,9 @@ impl<M: Manager> Entry<M> {
     pub(crate) fn release(mut self: Box<Self>) {
         let metadata = Arc::clone(self.metadata());
         let engine = metadata.pool.engine();
-        let ask = || match std::thread::panicking() {
-            false => Some(engine.manager.on_release(&mut self.conn)),
-            true => engine.release_in_panic(&mut self.conn),
+        let ask = || {
+            let is_trusted = !std::thread::panicking() || engine.config.holds_data;
+            is_trusted.then(|| engine.manager.on_release(&mut self.conn))
         };
         let Some(release) = catch(ask).flatten() else {
             return engine.take_back(self, Return::Close(CloseReason::Panicked));

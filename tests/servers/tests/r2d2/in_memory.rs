@@ -85,10 +85,10 @@ fn shared_cache(name: &str) -> Sqlite {
 }
 
 #[test]
-fn a_private_database_survives_a_borrowers_panic() {
+fn a_private_database_that_is_declared_survives_a_borrowers_panic() {
     for builder in [
         Pool::builder(adapter().in_memory(true)),
-        Pool::builder(adapter()).max_size(1),
+        Pool::builder(adapter().in_memory(true)).max_size(1),
         adapter().single_connection(),
     ] {
         let pool = filled(builder);
@@ -100,7 +100,7 @@ fn a_private_database_survives_a_borrowers_panic() {
 #[test]
 fn a_borrowers_panic_loses_no_committed_row_and_passes_on_no_transaction() {
     let folder = tempfile::tempdir().unwrap();
-    for size in [2, 10] {
+    for size in [1, 10] {
         let file = SqliteConnectionManager::file(folder.path().join(format!("{size}.db")));
         for adapter in [
             Adapter::new(file),
