@@ -143,7 +143,8 @@ impl<M: Manager> Pool<M> {
     }
 
     /// Sets `min_size` and `max_size`. Surplus connections close: the idle ones now, and others
-    /// as they return.
+    /// as they return. A pool that [holds data](Manager::holds_data) keeps a `min_size` of at
+    /// least 1.
     ///
     /// # Errors
     ///

@@ -23,7 +23,8 @@ const RESET_AFTER: Duration = Duration::from_millis(100);
 const TIMED_IN_A_ROW: u64 = 64;
 /// How many of a connection's first loans are timed, however short they are.
 const ALWAYS_TIMED: u64 = 4;
-/// Timing a shorter loan could cost as much as the loan, so after one only a sample is timed.
+/// Timing a shorter loan could cost as much as the loan. While the timed loans are this short on
+/// average, only a sample is timed.
 const TINY_HOLD: Duration = Duration::from_micros(5);
 
 /// Where in a program a connection was asked for.
@@ -38,6 +39,9 @@ pub(crate) struct Entry<H: Host> {
     max_loans: u64,
     /// The number of the next loan to time. A timed loan ends under the lock.
     next_timed: u64,
+    /// By how much its recent timed loans have outlasted `TINY_HOLD`, less what the shorter ones
+    /// fell short of it.
+    over_tiny: Duration,
     /// Its count of loans when it was last parked or verified.
     loans_when_idle: u64,
     /// When this loan began, if it is timed.
@@ -145,6 +149,7 @@ impl<H: Host> Entry<H> {
             expires: jittered(identity.opened, config.max_lifetime, rng),
             max_loans: config.max_uses.map_or(u64::MAX, |uses| cut(uses, rng)),
             next_timed: 0,
+            over_tiny: Duration::ZERO,
             loans_when_idle: 0,
             timed_from: None,
             long_from: (Time::ZERO + long_from).0,
@@ -269,7 +274,10 @@ impl<H: Host> Entry<H> {
         self.idle_since = now;
         if let Some(start) = self.timed_from {
             let loans = self.metadata.loans_begun();
-            let is_tiny = now - start < TINY_HOLD && loans > ALWAYS_TIMED;
+            // One tiny loan among longer ones must not come to stand for those that follow it.
+            let total = (self.over_tiny + (now - start)).min(ROUGHNESS);
+            let is_tiny = total < TINY_HOLD && loans > ALWAYS_TIMED;
+            self.over_tiny = total.saturating_sub(TINY_HOLD);
             let head_start = if is_tiny { 4 * TIMED_IN_A_ROW } else { 0 };
             let skip = match loans - self.loans_when_idle + head_start {
                 ..TIMED_IN_A_ROW => 0,

@@ -208,6 +208,20 @@ fn a_new_connection_times_few_of_its_loans_only_if_they_are_tiny() {
 }
 
 #[test]
+fn tiny_loans_do_not_stand_for_the_longer_ones_between_them() {
+    let mut rig = Rig::filled(sized(1, 1), 1);
+    for hold in [Duration::ZERO, Duration::ZERO, 10 * MS].repeat(20) {
+        rig.get();
+        rig.run();
+        rig.pass(hold);
+        rig.release(0, Release::Reuse);
+        rig.pass(40 * MS);
+    }
+    let hold = rig.pool.core.stats(rig.clocks()).hold;
+    assert_eq!(hold.sum(), 200 * MS);
+}
+
+#[test]
 fn a_large_pool_lists_its_holders_once_for_many_refusals() {
     let mut rig = Rig::new(Config {
         max_waiters: 0,
