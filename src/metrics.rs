@@ -13,7 +13,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::{fmt, mem, ptr};
+use std::{fmt, mem};
 
 use metrics::{Label, Unit};
 use parking_lot::Mutex;
@@ -24,15 +24,32 @@ use crate::{CloseReason, Counts, Histogram, Manager, Pool, Stats, Status, Verdic
 /// The most values that one `publish` records in a histogram. Recorders take them one at a time.
 const MAX_SAMPLES: u64 = 2_000_000;
 
-/// Every pool that has had a publisher, by its label. An entry outlives the publishers, as the
-/// recorder's counters do.
-static REGISTRY: Mutex<BTreeMap<Arc<str>, Arc<Registration>>> = Mutex::new(BTreeMap::new());
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+    pools: BTreeMap::new(),
+    labels: BTreeMap::new(),
+    numbers: BTreeMap::new(),
+    until_sweep: 0,
+});
+
+/// A pool's address, and the name under which it is published.
+type Key = (usize, String);
+
+/// Every pool that has had a publisher. An entry outlives the publishers, as the recorder's
+/// counters do.
+struct Registry {
+    pools: BTreeMap<Key, Arc<Registration>>,
+    /// Who got each label last.
+    labels: BTreeMap<Arc<str>, Key>,
+    /// For each name, the number up to which its labels have been found taken since the last sweep.
+    numbers: BTreeMap<String, usize>,
+    /// How many more registrations come before the next sweep.
+    until_sweep: usize,
+}
 
 /// One pool under one name. All its publishers share this.
 struct Registration {
     /// This also keeps the pool's address from being reused, so the address identifies the pool.
     pool: Weak<dyn AnyPool>,
-    name: String,
     /// The name, made unique: two pools with one label would overwrite each other's gauges.
     label: Arc<str>,
     last_published: Mutex<Stats>,
@@ -40,43 +57,61 @@ struct Registration {
 
 /// A pool, whatever its manager.
 trait AnyPool: Send + Sync {
-    fn is_closed(self: Arc<Self>) -> bool;
+    fn is_closed(&self) -> bool;
 }
 
 impl<M: Manager> AnyPool for Engine<M> {
-    fn is_closed(self: Arc<Self>) -> bool {
-        self.diagnose().verdict() == Verdict::Closed
+    fn is_closed(&self) -> bool {
+        self.closed.load()
+    }
+}
+
+impl Registry {
+    /// Finds the pool's registration under `name`, or makes one with a free label.
+    fn register(&mut self, pool: Weak<dyn AnyPool>, name: &str) -> Arc<Registration> {
+        let key = (pool.as_ptr().addr(), name.to_owned());
+        let last_published = match self.pools.get(&key) {
+            Some(known) if self.labels.get(&known.label) == Some(&key) => return Arc::clone(known),
+            // The pool is closed, and another has taken its label.
+            Some(known) => known.last_published.lock().clone(),
+            None => Stats::default(),
+        };
+        self.sweep_if_due();
+        let label = self.free_label(name);
+        self.labels.insert(Arc::clone(&label), key.clone());
+        let new = Arc::new(Registration {
+            pool,
+            label,
+            last_published: Mutex::new(last_published),
+        });
+        self.pools.insert(key, Arc::clone(&new));
+        new
+    }
+
+    fn free_label(&mut self, name: &str) -> Arc<str> {
+        let owner = |label: &str| self.pools.get(self.labels.get(label)?);
+        let number = self.numbers.entry(name.to_owned()).or_insert(1);
+        let mut label = name.to_owned();
+        while owner(&label).is_some_and(Registration::needs_label) {
+            *number += 1;
+            label = format!("{name}-{number}");
+        }
+        label.into()
+    }
+
+    /// Forgets the pools that are gone. A large registry does so rarely, which keeps the mean cost
+    /// of a registration low.
+    fn sweep_if_due(&mut self) {
+        self.until_sweep = self.until_sweep.checked_sub(1).unwrap_or_else(|| {
+            self.pools.retain(|_, known| known.pool.strong_count() > 0);
+            self.labels.retain(|_, key| self.pools.contains_key(key));
+            self.numbers.clear();
+            self.pools.len() / 32
+        });
     }
 }
 
 impl Registration {
-    /// Finds the pool's registration under `name`, or makes one with the first free label.
-    fn of(pool: Weak<dyn AnyPool>, name: &str) -> Arc<Self> {
-        let mut registry = REGISTRY.lock();
-        let from_name = registry.range(Arc::from(name)..).map(|(_, known)| known);
-        let found = from_name
-            .take_while(|known| known.label.starts_with(name))
-            .find(|known| known.name == name && ptr::addr_eq(known.pool.as_ptr(), pool.as_ptr()));
-        if let Some(known) = found {
-            return Arc::clone(known);
-        }
-
-        registry.retain(|_, known| known.pool.strong_count() > 0);
-        let (mut label, mut number) = (Arc::from(name), 1);
-        while registry.get(&label).is_some_and(Self::needs_label) {
-            number += 1;
-            label = format!("{name}-{number}").into();
-        }
-        let new = Arc::new(Self {
-            pool,
-            name: name.to_owned(),
-            label: Arc::clone(&label),
-            last_published: Mutex::default(),
-        });
-        registry.insert(label, Arc::clone(&new));
-        new
-    }
-
     /// Whether it has a publisher, or its pool is open and so may get another.
     fn needs_label(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 || self.pool.upgrade().is_some_and(|pool| !pool.is_closed())
@@ -106,7 +141,7 @@ impl<M: Manager> Publisher<M> {
         let engine = Arc::downgrade(pool.engine());
         Self {
             pool: pool.clone(),
-            registration: Registration::of(engine, name),
+            registration: REGISTRY.lock().register(engine, name),
         }
     }
 

@@ -86,8 +86,8 @@ pub(crate) struct Engine<M: Manager> {
     state: Mutex<State<M>>,
     /// Notified after each step while a thread is in `warm_up` or `close`.
     stepped: Condvar,
-    /// Lets a worker skip a ping that has become pointless.
-    closed: Gauge<bool>,
+    /// Whether the pool is closed, for those who would rather not take its lock.
+    pub(crate) closed: Gauge<bool>,
     /// Whether the last reset was too short to have involved a server.
     resets_are_quick: Gauge<bool>,
 }

@@ -177,6 +177,30 @@ fn a_pool_that_replaces_another_adds_to_its_counters() {
 }
 
 #[test]
+fn a_closed_pool_that_has_lost_its_label_counts_nothing_twice() {
+    let exporter = Exporter::new();
+    let [old, new] = [1, 2].map(|size| pool("handed", size));
+    (0..5).for_each(|_| drop(old.get().unwrap()));
+    exporter.publish(&Publisher::new(&old));
+    old.close(Duration::MAX);
+    drop(new.get().unwrap());
+    exporter.publish(&Publisher::new(&new));
+    exporter.publish(&Publisher::new(&old));
+    let checkouts = ["handed", "handed-2"].map(|label| exporter.read("ebbpool_checkouts", label));
+    assert_eq!(checkouts, [[6.0], [0.0]]);
+    assert_eq!(exporter.read("db_client_connection_limit", "handed"), [2.0]);
+}
+
+#[test]
+fn many_pools_with_one_name_are_numbered_in_order() {
+    let pools = Vec::from_iter((0..2000).map(|_| pool("many", 1)));
+    let publishers = Vec::from_iter(pools.iter().map(Publisher::new));
+    for (number, publisher) in (1..).zip(&publishers).skip(1) {
+        assert!(format!("{publisher:?}").contains(&format!("\"many-{number}\"")));
+    }
+}
+
+#[test]
 fn exactly_the_verdict_that_holds_is_one() {
     let folder = tempfile::tempdir().unwrap();
     let manager = SqliteConnectionManager::file(folder.path().join("missing/tides.db"));
