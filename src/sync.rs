@@ -55,13 +55,6 @@ pub(crate) fn wait<T>(condvar: &Condvar, guard: &mut MutexGuard<'_, T>, deadline
     !left.is_zero() && !condvar.wait_for(guard, left).timed_out()
 }
 
-/// Lets other threads run, without sleeping, until `is_done` or until `deadline`.
-pub(crate) fn yield_until(deadline: Time, is_done: impl Fn() -> bool) {
-    while !is_done() && now() < deadline {
-        thread::yield_now();
-    }
-}
-
 /// Where a thread that all pools share sleeps.
 ///
 /// Such a thread outlives the pools, so it may be asleep at a `fork`. In parking_lot it would

@@ -70,11 +70,6 @@ impl<H: Host> Core<H> {
         (held, held - slots[Phase::Circulating] - slots.stuck())
     }
 
-    /// Whether a reset is under way for every waiter, so that none waits for a borrower.
-    pub(crate) fn is_resetting_for_all(&self) -> bool {
-        (1..=self.calls.resets().on_time).contains(&self.waiters.len())
-    }
-
     /// Whether nothing is lost by replacing this pool with a new one. After a recent failure its
     /// back-off would be.
     pub(crate) fn is_disposable(&self, now: Now) -> bool {

@@ -13,11 +13,6 @@ use crate::manager::{Manager, Release};
 use crate::policy::Time;
 use crate::sync;
 
-/// A caller who waits only for a quick reset yields for this long before it sleeps, since waking it
-/// would cost more than the reset. No other caller does: on a busy machine, a thread that yields
-/// gets its core back later than one that is woken.
-const YIELD_FOR: Duration = Duration::from_micros(20);
-
 /// The terms on which a caller will wait.
 pub(crate) struct Terms<'a> {
     pub(crate) timeout: Duration,
@@ -68,12 +63,7 @@ impl<M: Manager> Engine<M> {
                 retry_of,
                 rejected,
             };
-            let (ticket, awaits_reset) =
-                self.step(|core, now| (core.get(now, request), core.is_resetting_for_all()));
-            if awaits_reset && self.resets_are_quick.load() {
-                let deadline = ticket.arrived + terms.timeout.min(YIELD_FOR);
-                sync::yield_until(deadline, || mailbox.is_woken());
-            }
+            let ticket = self.step(|core, now| core.get(now, request));
             let wait = || self.wait(ticket, &mailbox, terms);
             let loan = match terms.cancel {
                 Some(token) => token.watch(mailbox.clone(), wait),

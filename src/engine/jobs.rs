@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Engine, Handle, Threads, catch};
 use crate::core::{Outcome, Slot, Task};
@@ -10,10 +9,6 @@ use crate::error::{Fault, InternalError};
 use crate::insight::Event;
 use crate::manager::{Failure, Manager};
 use crate::runtime::Job;
-use crate::sync;
-
-/// Shorter than any round trip to a server.
-const QUICK_RESET: Duration = Duration::from_micros(5);
 
 /// A destructor may block, so it runs where a worker counts as busy.
 pub(super) fn dropping(value: impl Send + 'static) -> Job {
@@ -55,7 +50,7 @@ impl<M: Manager> Engine<M> {
             // it.
             Task::Check(entry) | Task::Reset(entry) if self.closed.load() => (Ok(()), entry),
             Task::Check(mut entry) => (guarded(|| manager.check(&mut entry.conn, timeout)), entry),
-            Task::Reset(mut entry) => (self.reset(&mut entry.conn), entry),
+            Task::Reset(mut entry) => (guarded(|| manager.reset(&mut entry.conn, timeout)), entry),
         };
         let Err(fault) = result else {
             return Outcome::Pinged(entry);
@@ -67,17 +62,6 @@ impl<M: Manager> Engine<M> {
             error: fault.into_shared(),
             isolated: isolated == Some(true),
         }
-    }
-
-    fn reset(&self, conn: &mut M::Connection) -> Result<(), Fault<M::Error>> {
-        let began = sync::now();
-        let result = guarded(|| self.manager.reset(conn, self.config.check_timeout));
-        let is_quick = sync::now() - began < QUICK_RESET;
-        // Borrowers read this cache line without the lock, so it is written only on a change.
-        if self.resets_are_quick.load() != is_quick {
-            self.resets_are_quick.store(is_quick);
-        }
-        result
     }
 
     fn connect(self: &Arc<Self>) -> Outcome<Threads<M>> {

@@ -38,11 +38,6 @@ impl<T> Mailbox<T> {
         self.changed.notify_one();
     }
 
-    /// Whether [`wait`](Self::wait) would return at once.
-    pub(super) fn is_woken(&self) -> bool {
-        self.contents.lock().woken
-    }
-
     /// Sleeps until woken, or until `deadline`.
     pub(super) fn wait(&self, deadline: Time) -> Option<T> {
         let mut contents = self.contents.lock();

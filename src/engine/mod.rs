@@ -88,8 +88,6 @@ pub(crate) struct Engine<M: Manager> {
     stepped: Condvar,
     /// Whether the pool is closed, for those who would rather not take its lock.
     pub(crate) closed: Gauge<bool>,
-    /// Whether the last reset was too short to have involved a server.
-    resets_are_quick: Gauge<bool>,
 }
 
 /// On cache lines of its own, so that steps do not slow the lock-free paths.
@@ -130,7 +128,6 @@ impl<M: Manager> Engine<M> {
                 state: Mutex::new(state),
                 stepped: Condvar::new(),
                 closed: Gauge::new(false),
-                resets_are_quick: Gauge::new(false),
             }
         })
     }

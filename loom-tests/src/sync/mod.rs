@@ -19,19 +19,12 @@ pub(crate) use lock::{Condvar, Mutex, MutexGuard, Parker, wait};
 pub(crate) use loom::sync::atomic::{AtomicBool, Ordering, fence};
 pub(crate) use threads::number as thread_number;
 
-use crate::policy::Time;
-
 /// Two, so that some of a model's threads share a lane and some do not.
 pub(crate) const LANES: usize = 2;
 
 /// A timed loan ends under the lock. A model's few loans would all be timed, and so never take the
 /// lock-free path.
 pub(crate) const TIMES_LOANS: bool = false;
-
-/// The clock stands still, so this gives up after one look.
-pub(crate) fn yield_until(_deadline: Time, is_done: impl Fn() -> bool) {
-    is_done();
-}
 
 pub(crate) fn spawn(_name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     threads::spawn(body);

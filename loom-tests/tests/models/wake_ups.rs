@@ -68,24 +68,6 @@ fn a_reset_reaches_a_caller_about_to_sleep_and_comes_first() {
     });
 }
 
-/// The first reset shows that resets are quick, so the caller yields before it sleeps.
-#[test]
-fn a_quick_reset_reaches_a_caller_that_yields() {
-    check(|| {
-        let rig = Rig::new(1);
-        release(rig.pool.get().unwrap(), Release::Reset);
-        let [conn] = rig.lend();
-        let reset = rig.hang_reset(conn);
-        let caller = race(|| {
-            let caller = rig.caller();
-            reset.open();
-            caller
-        });
-        assert_eq!(caller.finish().unwrap().pings, 2);
-        rig.end();
-    });
-}
-
 #[test]
 fn a_connect_reaches_a_warm_up_and_a_caller_about_to_sleep() {
     check(|| {
