@@ -27,7 +27,7 @@ const GROUPS: [(&str, &[Bar]); 4] = [
         ["Point query, loopback", "Everyday queries", "Loopback | A point query | 4", "× r2d2"],
         ["Point query, loopback, 512 threads", "Pool sizes and many threads", "Loopback | A point query, 10 connections | 512", "× r2d2"],
         ["A million rows, loopback", "Large results and values", "Loopback | A million rows from `query` | 1", "× r2d2"],
-        ["Reading a 10 MB value, loopback", "Large results and values", "Loopback | Reading a 10 MB value | 1", "× r2d2"],
+        ["Writing a 100 MB value, loopback", "Large results and values", "Loopback | Writing a 100 MB value | 1", "× r2d2"],
     ]),
     ("PostgreSQL, against async pools", &[
         ["deadpool: point query, 1 ms link", "With ebbpool's defaults", "1 ms | A point query | 4", "× deadpool"],
