@@ -101,10 +101,6 @@ impl FastPath {
         params: &Params<'_>,
         plan: Plan,
     ) -> Result<C::Output, Error> {
-        if self.wire.lock().protocol.would_read_old_snapshot() {
-            let statement = driver.prepare(sql)?;
-            return C::prepared(driver, &statement, params);
-        }
         let known = (self.signatures.get(sql).cloned())
             .or_else(|| needs_no_description(sql).then(Signature::default));
         let usable = (known.as_ref()).filter(|it| it.is_usable() && it.types.len() == params.len());

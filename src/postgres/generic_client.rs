@@ -37,10 +37,12 @@ impl<'a, D: postgres::GenericClient> Parts<'a, D> {
         plan: Plan,
     ) -> Result<C::Output, Error> {
         match (source, self.fast_path) {
-            (Source::Text(sql), Some(fast_path)) => {
+            (Source::Text(sql), Some(fast_path))
+                if !fast_path.wire.lock().protocol.would_read_old_snapshot() =>
+            {
                 fast_path.run::<C>(self.driver, sql, params, plan)
             }
-            (Source::Text(sql), None) => {
+            (Source::Text(sql), _) => {
                 let statement = self.driver.prepare(sql)?;
                 C::prepared(self.driver, &statement, params)
             }

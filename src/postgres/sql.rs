@@ -36,8 +36,10 @@ impl Effects {
             let mut previous = "";
             // The `SET` of an `UPDATE` names a column.
             let may_set = !mentions(statement, &["update"]);
-            let may_name_high_isolation = mentions(statement, &["repeatable", "serializable"])
-                || (statement.contains('$') && mentions(statement, &["set_config"]));
+            let may_name_high_isolation = || {
+                mentions(statement, &["repeatable", "serializable"])
+                    || (statement.contains('$') && mentions(statement, &["set_config"]))
+            };
             for word in words(statement) {
                 let is_setting = is_any(previous, &["set_config"])
                     || (may_set && is_any(previous, &["set", "session", "local"]));
@@ -47,7 +49,7 @@ impl Effects {
                 effects.outlast_reset |= is_setting && is_any(word, &["seed"]);
                 effects.raise_isolation |=
                     is_any(word, &["default_transaction_isolation", "characteristics"])
-                        && may_name_high_isolation;
+                        && may_name_high_isolation();
                 previous = word;
             }
         }
